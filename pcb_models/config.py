@@ -1,0 +1,77 @@
+"""Architectures as data: a model is a frozen set of switches, and a name is a preset."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+ModelName = Literal["yolo-ums", "yolo-dhgc", "yolo-dhgc-slim", "yolo11n", "yolov5s"]
+Backbone = Literal["yolo11n", "yolov5s", "yolov5n", "dense-hrnet", "dense-hrnet-slim"]
+Fusion = Literal["bifpn", "weight", "adaptive", "concat"]
+NeckBlock = Literal["cspms", "c2f", "c3", "c3k2"]
+Attention = Literal["none", "cpca", "se", "cbam", "simam", "ema", "mpca"]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The backbone also decides the head: anchor-free on YOLO11n, anchor-based on the others."""
+
+    backbone: Backbone
+    rg_elan: bool = False
+    aifi: bool = False
+    umsfpn: bool = False
+    attention: Attention = "none"
+    fusion: Fusion = "bifpn"
+    neck_block: NeckBlock = "cspms"
+    edge_stream: bool = False
+
+    def __post_init__(self) -> None:
+        # A switch that does nothing would pass for an ablation that made no difference.
+        if self.anchor_based and (self.rg_elan or self.aifi):
+            raise ValueError("rg_elan and aifi need the yolo11n backbone")
+        if not self.umsfpn and (self.fusion, self.neck_block) != ("bifpn", "cspms"):
+            raise ValueError("fusion and neck_block need umsfpn: true")
+        if self.edge_stream and not self.anchor_based:
+            raise ValueError("edge_stream needs a yolov5 or dense-hrnet backbone")
+
+    @property
+    def anchor_based(self) -> bool:
+        return self.backbone != "yolo11n"
+
+
+ARCHITECTURES: dict[ModelName, Architecture] = {
+    "yolo-ums": Architecture("yolo11n", rg_elan=True, aifi=True, umsfpn=True, attention="cpca"),
+    "yolo-dhgc": Architecture("dense-hrnet", edge_stream=True),
+    "yolo-dhgc-slim": Architecture("dense-hrnet-slim", edge_stream=True),
+    "yolo11n": Architecture("yolo11n"),
+    "yolov5s": Architecture("yolov5s"),
+}
+
+STRIDES = (8, 16, 32)
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """An architecture fitted to a data set: all that is needed to rebuild a network."""
+
+    architecture: Architecture
+    classes: int = 6
+    colour: bool = True
+    reference: bool = False
+    anchors: tuple[tuple[float, float], ...] | None = None  # nine (width, height), small to large
+
+    @property
+    def planes(self) -> int:
+        """Pixel planes that the network takes: the image's, then the reference's."""
+        return (3 if self.colour else 1) * (2 if self.reference else 1)
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "ModelConfig":
+        anchors = content["anchors"] and tuple(map(tuple, content["anchors"]))
+        return cls(
+            **content
+            | {"architecture": Architecture(**content["architecture"]), "anchors": anchors}
+        )
+
+
+def padded(length: float) -> int:
+    """The next length that every stride divides."""
+    return int(-(-length // STRIDES[-1]) * STRIDES[-1])

@@ -1,0 +1,42 @@
+"""JSON files with a format version, and digests of what they describe."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from pcb_models.errors import InputError
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON ({error})") from None
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    content = read_json(path)
+    version = content.pop("format", None) if isinstance(content, dict) else None
+    if version != newest:
+        raise InputError(f"{path}: has format {version}, but this release reads format {newest}")
+    return content
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Atomic: a reader sees the old file or the new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(json.dumps(content, indent=1) + "\n")
+    partial.replace(path)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

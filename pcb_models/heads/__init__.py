@@ -1,0 +1,1 @@
+"""Detection heads. Each owns its loss and its decoder."""
