@@ -1,0 +1,97 @@
+"""From trained weights to fused weights and ONNX, with proof that the boxes are the same."""
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from pcb_models.config import ModelConfig
+from pcb_models.detector import Detector
+from pcb_models.inspection.tiling import Network
+from pcb_models.layers.conv import fused
+
+BOX_TOLERANCE = 0.1  # pixels
+SCORE_TOLERANCE = 1e-3
+
+
+class ParityError(Exception):
+    """An exported network does not give the trained network's boxes."""
+
+
+def load_fused(config: ModelConfig, weights: Path) -> Detector:
+    model = fused(Detector(config))
+    model.load_state_dict(load_file(weights))
+    return model
+
+
+def as_network(
+    model: Detector,
+    precision: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+) -> Network:
+    device = next(model.parameters()).device
+
+    @torch.no_grad()
+    def network(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with precision():
+            levels = model(torch.tensor(pixels, device=device))
+        boxes, scores = model.head.decode(levels)
+        return boxes.cpu().numpy(), scores.cpu().numpy()
+
+    return network
+
+
+class _Decoding(nn.Module):
+    def __init__(self, model: Detector) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.head.decode(self.model(pixels))
+
+
+def write_onnx(model: Detector, path: Path) -> None:
+    """Batch, height and width stay free; the last two must be multiples of 32."""
+    example = torch.zeros(2, 96, 128, model.config.planes, dtype=torch.uint8)
+    outputs = {name: {0: "batch", 1: "candidates"} for name in ("boxes", "scores")}
+    # The tracing exporter is deprecated, but several times as quick. What its warnings are about,
+    # a size frozen into the graph, would fail the parity check.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            _Decoding(model).eval(),
+            (example,),
+            str(path),
+            input_names=["pixels"],
+            output_names=list(outputs),
+            dynamic_axes={"pixels": {0: "batch", 1: "height", 2: "width"}} | outputs,
+            opset_version=17,
+            dynamo=False,
+        )
+
+
+def check_parity(
+    trained: Network, exports: dict[str, Network], images: list[np.ndarray]
+) -> dict[str, dict[str, float]]:
+    """The largest differences over every candidate box of every (1, H, W, planes) image."""
+    expected = [trained(image) for image in images]
+    report = {}
+    for name, network in exports.items():
+        differences = [
+            [
+                np.abs(ours - theirs).max()
+                for ours, theirs in zip(network(image), wanted, strict=True)
+            ]
+            for image, wanted in zip(images, expected, strict=True)
+        ]
+        box, score = np.max(differences, axis=0).tolist()
+        if not (box <= BOX_TOLERANCE and score <= SCORE_TOLERANCE):
+            raise ParityError(
+                f"the {name} model differs from the trained one by {box:.3g} px "
+                f"and {score:.3g} in score"
+            )
+        report[name] = {"box": box, "score": score}
+    return report

@@ -1,0 +1,49 @@
+"""Pairing images with their golden references, by file name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from pcb_models.errors import InputError
+
+FOLDERS = {"reference", "references", "template", "templates", "golden", "pcb_used"}
+TWIN = "_temp"
+
+
+def is_twin(path: Path) -> bool:
+    return path.stem.casefold().endswith(TWIN)
+
+
+def is_reference(relative: Path) -> bool:
+    """Whether a data set's own layout marks this file as a reference."""
+    return is_twin(relative) or any(part.casefold() in FOLDERS for part in relative.parts[:-1])
+
+
+def nearest(candidates: list[Path], to: Path) -> Path:
+    """Of files with one name, the one that shares most folder names with a path."""
+
+    def shared(path: Path) -> int:
+        return len(set(path.parts[:-1]) & set(to.parts[:-1]))
+
+    best, *others = sorted(candidates, key=shared, reverse=True)
+    if others and shared(others[0]) == shared(best):
+        raise InputError(f"{to}: could mean {best} or {others[0]}; remove or rename one")
+    return best
+
+
+class References:
+    def __init__(self, files: Iterable[Path]) -> None:
+        self.by_stem: dict[str, list[Path]] = defaultdict(list)
+        for file in files:
+            self.by_stem[file.stem.casefold()].append(file)
+
+    def find(self, image: Path) -> Path | None:
+        """For A_1_test.jpg: A_1_temp, else A_1_test, else the board's: A_1, then A."""
+        stem = image.stem.casefold()
+        boards = [stem[: mark.start()] for mark in re.finditer(r"[_\-. ]", stem)]
+        for name in (stem.removesuffix("_test") + TWIN, stem, *reversed(boards)):
+            # An image compared with itself would show no difference, and pass.
+            if others := [file for file in self.by_stem.get(name, []) if file != image]:
+                return nearest(others, image)
+        return None

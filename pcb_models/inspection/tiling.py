@@ -1,0 +1,54 @@
+"""Running a network over an image of any size, at the scale it was trained on."""
+
+from collections.abc import Callable
+from itertools import pairwise, product
+
+import numpy as np
+
+from pcb_models.config import padded
+from pcb_models.inspection.merging import Detections, joined, merge, survivors
+
+# Bytes (1, H, W, planes) to boxes (1, P, 4) and class probabilities (1, P, classes).
+Network = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+SEAM = 8  # pixels on each side of a seam in which both tiles may report a centre
+
+
+def pad_to(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Extends (H, W, planes) below and to the right by its last row and column."""
+    below, right = height - pixels.shape[0], width - pixels.shape[1]
+    return np.pad(pixels, ((0, below), (0, right), (0, 0)), "edge") if below or right else pixels
+
+
+def detect(network: Network, pixels: np.ndarray, tile: int, overlap: int) -> Detections:
+    """The detections in (H, W, planes). A tile reports only those centred in its own part."""
+    height, width = pixels.shape[:2]
+    parts = []
+    for (rows, top, bottom), (columns, left, right) in product(
+        _spans(height, tile, overlap), _spans(width, tile, overlap)
+    ):
+        window = pixels[rows, columns]
+        window = pad_to(window, padded(window.shape[0]), padded(window.shape[1]))
+        boxes, scores = network(np.ascontiguousarray(window[None]))
+        found = merge(boxes[0] + np.array([columns.start, rows.start] * 2, np.float32), scores[0])
+        centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
+        parts.append(found.select(((centres >= (left, top)) & (centres < (right, bottom))).all(1)))
+    found = _across_seams(joined(parts)) if len(parts) > 1 else parts[0]
+    return found._replace(boxes=found.boxes.clip(0, np.array([width, height] * 2, np.float32)))
+
+
+def _spans(length: int, tile: int, overlap: int) -> list[tuple[slice, int, int]]:
+    """Along one axis: each tile's pixels, and the range of centres that it answers for."""
+    if length <= tile:
+        return [(slice(0, length), 0, length)]
+    count = -(-(length - overlap) // (tile - overlap))
+    size = min(tile, padded((length + (count - 1) * overlap) / count))
+    starts = np.linspace(0, length - size, count).round().astype(int).tolist()
+    seams = [(a + size + b) // 2 for a, b in pairwise(starts)]
+    firsts, lasts = [0] + [s - SEAM for s in seams], [s + SEAM for s in seams] + [length]
+    return [(slice(s, s + size), a, b) for s, a, b in zip(starts, firsts, lasts, strict=True)]
+
+
+def _across_seams(found: Detections) -> Detections:
+    classes = (found.select(found.labels == label) for label in np.unique(found.labels))
+    return joined([part.select(survivors(part.boxes, part.scores)) for part in classes])

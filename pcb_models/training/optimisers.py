@@ -1,0 +1,66 @@
+"""Each recipe's optimisers and schedule."""
+
+import torch
+from torch import nn
+
+from pcb_models.detector import Detector
+from pcb_models.training.hardware import Hardware
+from pcb_models.training.muon import Muon
+from pcb_models.training.recipe import Recipe
+
+ADAM_SHARE = 0.15  # of Muon's rate
+FAST_DECAY_SHARE = 0.6
+
+
+class FastOptimiser:
+    """Muon on the hidden weight matrices, AdamW on the rest; warm-up, flat, then linear decay."""
+
+    def __init__(self, model: Detector, recipe: Recipe, hardware: Hardware) -> None:
+        self.recipe = recipe
+        ends = {
+            p for m in (model.backbone.stem, *model.head.output_layers()) for p in m.parameters()
+        }
+        hidden: list[nn.Parameter] = []
+        others: list[nn.Parameter] = []
+        for weight in model.parameters():
+            is_matrix = weight.ndim > 1 and min(weight.shape[:2]) > 1
+            (hidden if is_matrix and weight not in ends else others).append(weight)
+        self.parts: list[torch.optim.Optimizer] = [
+            Muon(hidden, recipe.learning_rate, 0.9, recipe.weight_decay, hardware.dtype),
+            torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True),
+        ]
+
+    def schedule(self, step: int) -> float:
+        steps = self.recipe.steps
+        share = min(
+            (step + 1) / self.recipe.warm_up, 1, (steps - step) / (steps * FAST_DECAY_SHARE)
+        )
+        rate = self.recipe.learning_rate * share
+        for part, own_rate in zip(self.parts, (rate, rate * ADAM_SHARE), strict=True):
+            for group in part.param_groups:
+                group["lr"] = own_rate
+        return rate
+
+
+class PaperOptimiser:
+    """Nesterov SGD; linear decay to 1%, after a warm-up in which the biases' rate falls."""
+
+    def __init__(self, model: Detector, recipe: Recipe, hardware: Hardware) -> None:
+        self.recipe = recipe
+        named = list(model.named_parameters())
+        groups = [
+            {"params": [p for _, p in named if p.ndim > 1], "weight_decay": recipe.weight_decay},
+            {"params": [p for name, p in named if p.ndim == 1 and not name.endswith("bias")]},
+            {"params": [p for name, p in named if name.endswith("bias")]},
+        ]
+        self.parts: list[torch.optim.Optimizer] = [
+            torch.optim.SGD(groups, momentum=0.937, nesterov=True, foreach=True)
+        ]
+
+    def schedule(self, step: int) -> float:
+        rate = self.recipe.learning_rate * (1 - 0.99 * step / self.recipe.steps)
+        warm = min(1, step / self.recipe.warm_up)
+        for group, first_rate in zip(self.parts[0].param_groups, (0, 0, 0.1), strict=True):
+            group["lr"] = first_rate + warm * (rate - first_rate)
+            group["momentum"] = 0.8 + warm * (0.937 - 0.8)
+        return warm * rate

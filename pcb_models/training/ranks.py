@@ -1,0 +1,43 @@
+"""What the loop needs from other workers. Without a process group there is one rank."""
+
+from typing import TypeVar
+
+import torch.distributed as dist
+from torch import Tensor, nn
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def own_share(count: int) -> range:
+    """This rank's indices. Shares may be uneven or empty; nothing is repeated to pad them."""
+    return range(rank(), count, world_size())
+
+
+def summed(value: Tensor) -> Tensor:
+    if world_size() > 1:
+        dist.all_reduce(value)
+    return value
+
+
+def gathered(own: list[T]) -> list[T]:
+    """Every rank's results for its `own_share`, back in their order."""
+    if world_size() == 1:
+        return own
+    shares: list[list[T]] = [[] for _ in range(world_size())]
+    dist.all_gather_object(shares, own)
+    return [shares[i % len(shares)][i // len(shares)] for i in range(sum(map(len, shares)))]
+
+
+def share_statistics(model: nn.Module) -> None:
+    """Each rank keeps BatchNorm statistics of its own; this makes rank 0's everyone's."""
+    if world_size() > 1:
+        for buffer in model.buffers():
+            dist.broadcast(buffer, 0)

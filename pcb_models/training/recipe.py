@@ -1,0 +1,96 @@
+"""How to train. Nothing here depends on the hardware or the number of workers."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pcb_models.config import Architecture
+from pcb_models.heads.anchors import STANDARD, Anchors, fit_anchors, matched_share
+from pcb_models.training.geometry import PAPER_SIDE, choose_crop, sizes
+from pcb_models.training.shards import Example
+
+FAST_PIXELS = 24 * 96 * 96  # a step
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: Literal["fast", "paper"]
+    steps: int
+    batch: int  # images an update, over all workers
+    crop: int
+    learning_rate: float
+    weight_decay: float
+    pass_size: int  # most images in one forward pass; gradients accumulate up to `batch`
+    validations: int
+    seed: int = 0
+    warm_up: int = 50  # steps
+    plain_steps: int = 0  # the last ones, without mosaic
+
+    def validates_after(self, step: int) -> bool:
+        return step * self.validations // self.steps > (step - 1) * self.validations // self.steps
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What a user may fix; None follows from the recipe and the data."""
+
+    steps: int
+    epochs: int | None = None
+    batch: int | None = None
+    crop: int | None = None
+    learning_rate: float | None = None
+    seed: int = 0
+
+
+def _boxes(examples: list[Example]) -> np.ndarray:
+    return np.concatenate([example.boxes for example in examples])
+
+
+def fast_recipe(examples: list[Example], chosen: Choices) -> Recipe:
+    """An epoch is one crop for each defect."""
+    boxes = _boxes(examples)
+    crop = chosen.crop or choose_crop(boxes, max(max(e.pixels.shape[:2]) for e in examples))
+    batch = chosen.batch or max(16, FAST_PIXELS // crop**2)
+    steps = math.ceil(chosen.epochs * len(boxes) / batch) if chosen.epochs else chosen.steps
+    return Recipe(
+        "fast",
+        steps,
+        batch,
+        crop,
+        learning_rate=chosen.learning_rate or 0.02,
+        weight_decay=0.0,
+        pass_size=batch,
+        validations=int(np.clip(steps // 500, 1, 20)),
+        seed=chosen.seed,
+    )
+
+
+def paper_recipe(examples: list[Example], chosen: Choices, design: Architecture) -> Recipe:
+    """YOLO-UMS's on the YOLO11 family, YOLO-DHGC's on the anchor-based models."""
+    batch = chosen.batch or 64
+    epoch = len(examples) / batch
+    steps = math.ceil(chosen.epochs * epoch) if chosen.epochs else chosen.steps
+    pass_size = min(batch, 16) if design.anchor_based else batch
+    return Recipe(
+        "paper",
+        steps,
+        batch,
+        chosen.crop or PAPER_SIDE,
+        learning_rate=chosen.learning_rate or 0.01,
+        weight_decay=0.0005,
+        pass_size=pass_size,
+        validations=max(1, round(steps / max(1, epoch))),
+        seed=chosen.seed,
+        warm_up=math.ceil(max(3 * epoch, 100 * pass_size / batch)),
+        plain_steps=0 if design.anchor_based else round(min(10 * epoch, steps / 3)),
+    )
+
+
+def choose_anchors(examples: list[Example], recipe: Recipe) -> Anchors:
+    """The paper recipe keeps YOLOv5's anchors unless they miss 2% of the boxes."""
+    sides = sizes(_boxes(examples))
+    if recipe.name == "paper" and matched_share(sides, STANDARD) > 0.98:
+        return STANDARD
+    return fit_anchors(sides)

@@ -1,0 +1,54 @@
+"""Prepared images in a few large files, memory-mapped, so workers on a node share one copy."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pcb_models.formats import read_versioned
+
+FORMAT = 1
+SHARD_BYTES = 2**28
+
+
+class Example(NamedTuple):
+    pixels: np.ndarray  # (H, W, planes) bytes
+    boxes: np.ndarray  # (K, 4) pixel corners
+    labels: np.ndarray  # (K,)
+
+
+def write_shards(folder: Path, examples: Iterable[Example]) -> str:
+    """Returns a digest of the content."""
+    folder.mkdir(parents=True)
+    index, shard, offset = [], 0, 0
+    digest = hashlib.sha256()
+    for pixels, boxes, labels in examples:
+        if offset and offset + pixels.size > SHARD_BYTES:
+            shard, offset = shard + 1, 0
+        name, content = f"pixels-{shard:04}.bin", np.ascontiguousarray(pixels).data
+        with (folder / name).open("ab") as file:
+            file.write(content)
+        digest.update(content)
+        place = {"file": name, "offset": offset, "shape": pixels.shape}
+        index.append(place | {"boxes": boxes.tolist(), "labels": labels.tolist()})
+        offset += pixels.size
+    text = json.dumps({"format": FORMAT, "images": index})
+    (folder / "index.json").write_text(text)
+    digest.update(text.encode())
+    return digest.hexdigest()
+
+
+def read_shards(folder: Path) -> list[Example]:
+    index = read_versioned(folder / "index.json", FORMAT)["images"]
+    files = {name: np.memmap(folder / name, mode="r") for name in {e["file"] for e in index}}
+    return [
+        Example(
+            np.ndarray(entry["shape"], np.uint8, files[entry["file"]], entry["offset"]),
+            np.array(entry["boxes"], np.float32).reshape(-1, 4),
+            np.array(entry["labels"], np.int64),
+        )
+        for entry in index
+    ]
