@@ -1,0 +1,38 @@
+data:
+  reference: auto # auto: use golden references if the data has them; none: never
+  scale: auto # resize factor, in training and prediction; auto follows the box sizes
+
+split:
+  validation: 0.1 # share of the images that choose weights, thresholds and the champion
+  test: 0.1 # share that is only reported on
+  keep_own: true # keep the sides that the data set brings
+  board_pattern: null # finds the board in a file's path, such as '(\d+)_[^/]*$'
+  seed: 0 # another seed or share draws a new split
+
+augment:
+  style: auto # fast, yolo-ums or yolo-dhgc; auto follows the recipe and the model
+  copies: auto # varied copies of each training image; auto tops up a small set
+  seed: 0 # of the copies
+
+model:
+  name: yolo-ums # or yolo-dhgc, yolo-dhgc-slim, yolo11n, yolov5s; ablations: docs/papers.md
+
+train:
+  recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
+  steps: 2000 # updates of the weights; more take longer and score better
+  epochs: null # if set, replaces steps
+  batch: auto # images a step, over all workers
+  crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
+  learning_rate: auto # 0.02 in the fast recipe, 0.01 in the paper's
+  seed: 0 # of the first weights and the order of the crops
+  workers: 1 # above 1: DDP, one GPU each, or the cores shared out
+
+evaluate:
+  sizes: coco # tinyperson adds that benchmark's size bins and IoU 0.25
+
+registry:
+  name: pcb-defects # the model in MLflow: models:/pcb-defects@champion
+
+promote:
+  min_ap50: 0.3 # least validation AP50, from 0 to 1, also for the first model
+  min_gain: 0.0 # least gain in validation AP over the champion

@@ -1,0 +1,1 @@
+"""The orchestration: data sets, DVC stages, Ray, MLflow and the command line."""

@@ -1,0 +1,101 @@
+"""The `pcb` command. Heavy imports wait inside the commands, so that `--help` is instant."""
+
+import importlib
+import io
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pcb_models.errors import InputError
+
+app = typer.Typer(
+    help="Train, promote and run printed-circuit-board defect detectors.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Data = Annotated[Path | None, Option(help="A labelled folder: DeepPCB, COCO or Pascal VOC.")]
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+Model = Annotated[str, Argument(help="A bundle folder, such as release, or a models:/ URI.")]
+Reference = Annotated[Path | None, Option(help="A golden image, or a folder paired by file name.")]
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(help="A new or empty folder.")], data: Data = None
+) -> None:
+    """Make a Git and DVC workspace, ready for `dvc repro`. Without --data, on generated boards."""
+    from pipelines.commands import workspaces
+
+    workspaces.init(folder, data)
+
+
+@app.command()
+def run(data: Data = None) -> None:
+    """Get this workspace's data, run `dvc repro` and sum up. --data replaces the data."""
+    from pipelines.commands import workspaces
+    from pipelines.workspace import Workspace
+
+    raise typer.Exit(workspaces.run(Workspace.find(), data))
+
+
+@app.command()
+def predict(
+    model: Model,
+    paths: Annotated[list[Path], Argument(help="Images, or folders of them.")],
+    reference: Reference = None,
+    min_score: Annotated[
+        float | None, Option(min=0, max=1, help="Replaces the fitted thresholds.")
+    ] = None,
+    draw: Annotated[
+        Path | None, Option(help="A folder for pictures with the boxes drawn in.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Inspect images: pass, review or reject, with a box on each defect."""
+    from pipelines.commands import predict as command
+
+    results = command.predict(model, paths, reference, min_score, draw)
+    print(json.dumps(results, indent=1) if as_json else command.as_text(results))
+
+
+@app.command()
+def models(as_json: Json = False) -> None:
+    """List the models, with their size for six classes and 3×640×640."""
+    from pcb_models.config import ARCHITECTURES, ModelConfig
+    from pcb_models.counting import count
+
+    rows = [
+        {"name": name} | vars(count(ModelConfig(design))) for name, design in ARCHITECTURES.items()
+    ]
+    if as_json:
+        print(json.dumps(rows, indent=1))
+        return
+    print(f"{'name':<16}{'parameters':>12}{'fused':>12}{'GFLOPs':>9}")
+    for row in rows:
+        print("{name:<16}{parameters:>12,}{fused_parameters:>12,}{gflops:>9.2f}".format(**row))
+
+
+@app.command(hidden=True)
+def stage(name: str) -> None:
+    """Run one stage of dvc.yaml."""
+    from pipelines.params import load_params
+    from pipelines.workspace import Workspace
+
+    workspace = Workspace()
+    params = load_params(workspace.params)
+    importlib.import_module(f"pipelines.stages.{name}").run(workspace, params)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # progress must reach a log as it happens
+    try:
+        app()
+    except InputError as error:
+        sys.exit(f"error: {error}")

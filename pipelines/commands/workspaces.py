@@ -1,0 +1,159 @@
+"""`pcb init` and `pcb run`: a workspace, its data, and the pipeline."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from pcb_models.errors import InputError
+from pcb_models.formats import read_json
+from pcb_models.inspection.images import list_files
+from pipelines.datasets.reading import read_dataset
+from pipelines.datasets.sample import write_sample
+from pipelines.params import load_params
+from pipelines.services.versioning import VersionedData
+from pipelines.swap import replace_folder
+from pipelines.workspace import Workspace
+
+PACKAGE = Path(__file__).parent.parent
+# A wheel carries copies of the checkout's own files; see pyproject.toml.
+TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
+TEMPLATE_FILES = (
+    "dvc.yaml",
+    "params.yaml",
+    ".gitignore",
+    ".dvcignore",
+    ".dvc/config",
+    ".dvc/.gitignore",
+)
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+
+
+def init(root: Path, data: Path | None) -> None:
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise InputError(f"{root}: already exists and is not an empty folder")
+    workspace = Workspace.at(root)
+    if data:
+        _check_source(data, workspace)
+    for name in TEMPLATE_FILES:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(TEMPLATE / name, root / name)
+    subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
+    link_command(workspace)
+    _replace_data(workspace, data)
+    subprocess.run(["git", "add", "."], cwd=root, check=True)
+    # Without a configured author this fails, and leaves the first commit to the user.
+    subprocess.run(
+        ["git", "commit", "--message", "Start the workspace"], cwd=root, capture_output=True
+    )
+    print(f"Ready. To train: cd {shlex.quote(str(root))} && dvc repro")
+
+
+def run(workspace: Workspace, data: Path | None) -> int:
+    load_params(workspace.params)
+    link_command(workspace)
+    provide_data(workspace, data)
+    if status := dvc(workspace, "repro"):
+        return status
+    print(summary(workspace))
+    return 0
+
+
+def dvc(workspace: Workspace, *arguments: str) -> int:
+    """Ctrl-C reaches the stage by itself; we wait while it cleans up."""
+    path = f"{SCRIPTS}{os.pathsep}{os.environ.get('PATH', '')}"
+    command = [sys.executable, "-m", "dvc", *arguments]
+    with subprocess.Popen(command, cwd=workspace.root, env=os.environ | {"PATH": path}) as process:
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            return process.wait()
+        finally:
+            signal.signal(signal.SIGINT, handler)
+
+
+def link_command(workspace: Workspace) -> None:
+    """dvc.yaml also looks here for `pcb`, so that no environment needs activating."""
+    link = workspace.state / "bin" / "pcb"
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(SCRIPTS / "pcb")
+
+
+def provide_data(workspace: Workspace, source: Path | None) -> None:
+    """Makes data/ the given folder, else what data.dvc names. Unversioned files are never lost."""
+    versioned = VersionedData(workspace)
+    state = versioned.state()
+    if source and source.resolve() != workspace.data.resolve():
+        if state == "edited":
+            raise InputError(
+                f"{workspace.data}: has changes that DVC has not stored; "
+                "keep them with 'dvc add data', or move the folder away"
+            )
+        _check_source(source, workspace)
+        _replace_data(workspace, source)
+    elif state == "edited" and not versioned.pointer.exists():
+        versioned.add(sample=False)
+    elif state in ("absent", "stale"):
+        if versioned.is_sample() or not versioned.pointer.exists():
+            _replace_data(workspace, None)
+        else:
+            versioned.pull()
+
+
+def _check_source(source: Path, workspace: Workspace) -> None:
+    """Before anything is replaced, and with messages that name the user's own files."""
+    ours, theirs = workspace.data.resolve(), source.resolve()
+    if ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
+        raise InputError(f"{source}: holds, or lies in, the workspace's own {workspace.data}")
+    read_dataset(source)
+
+
+def _replace_data(workspace: Workspace, source: Path | None) -> None:
+    """With a copy of `source`, or with the sample."""
+    workspace.state.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=workspace.state) as scratch:
+        new = Path(scratch, "data")
+        if source is None:
+            print("Generating the sample boards", flush=True)
+            write_sample(new)
+        else:
+            print(f"Copying {source} to {workspace.data}", flush=True)
+            # Not copytree: that would carry over read-only modes, and hidden files such as .git.
+            for file in list_files(source):
+                copy = new / file.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+        replace_folder(new, workspace.data)
+    VersionedData(workspace).add(sample=source is None)
+
+
+def summary(workspace: Workspace) -> str:
+    metrics, decision = read_json(workspace.reports / "metrics.json"), read_json(workspace.decision)
+    mark = "  (generated boards, not real ones)" if metrics["generated_data"] else ""
+    lines = {"Trained": f"{metrics['train']['steps']} steps in {metrics['train']['seconds']:.0f} s"}
+    for side in ("validation", "test"):
+        scores = metrics[side]
+        lines[side.title()] = (
+            f"AP {100 * scores['ap']:.1f}, AP50 {100 * scores['ap50']:.1f} "
+            f"on {scores['images']} images{mark}"
+        )
+    lines[f"Version {decision['version']}"] = f"{decision['verdict']}: {decision['reason']}"
+    champion = decision["champion"]
+    lines["Champion"] = (
+        f"version {champion} of {decision['name']}, in {workspace.release}/"
+        if champion
+        else "none yet"
+    )
+    database = shlex.quote(f"sqlite:///{workspace.root / 'mlflow.db'}")
+    mlflow = shlex.quote(min(os.path.relpath(SCRIPTS / "mlflow"), str(SCRIPTS / "mlflow"), key=len))
+    lines["MLflow"] = (
+        "at $MLFLOW_TRACKING_URI"
+        if os.environ.get("MLFLOW_TRACKING_URI")
+        else f"MLFLOW_DISABLE_TELEMETRY=true {mlflow} ui --backend-store-uri {database}"
+    )
+    return "".join(f"\n{name:<12}{text}" for name, text in lines.items())

@@ -1,0 +1,1 @@
+"""Label formats, checks, splits and generated boards."""

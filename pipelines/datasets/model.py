@@ -1,0 +1,54 @@
+"""A labelled data set in memory, whatever format it came from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Side = Literal["train", "validation", "test"]
+SIDES: tuple[Side, ...] = ("train", "validation", "test")
+
+
+class Box(NamedTuple):
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    name: str
+
+
+@dataclass
+class Image:
+    file: str  # this and `reference` are relative to the data folder
+    boxes: list[Box]
+    source: str = ""  # the label file, for messages
+    width: int = 0  # 0 where the label file does not say
+    height: int = 0
+    reference: str | None = None
+    board: str | None = None
+    side: Side | None = None
+    colour: bool = False
+    sha256: str = ""
+    reference_sha256: str | None = None
+
+    def paths(self, root: Path) -> tuple[Path, Path | None]:
+        """The image's file and its reference's."""
+        return root / self.file, root / self.reference if self.reference else None
+
+
+@dataclass
+class Dataset:
+    classes: dict[str, int]  # name to the label files' own id, in the order of the model's outputs
+    images: list[Image]
+    generated: bool = False
+    notes: list[str] = field(default_factory=list)  # what was changed or left out, for the user
+
+    def on(self, side: Side) -> list[Image]:
+        return [image for image in self.images if image.side == side]
+
+    def arrays(self, image: Image) -> tuple[np.ndarray, np.ndarray]:
+        """An image's boxes (K, 4) and their classes (K,), counted from zero."""
+        names = list(self.classes)
+        boxes = np.array([box[:4] for box in image.boxes], np.float64).reshape(-1, 4)
+        return boxes, np.array([names.index(box.name) for box in image.boxes], np.int64)

@@ -1,0 +1,86 @@
+"""Train, validation and test: by whole boards, and lasting as the data grows."""
+
+from collections import Counter, defaultdict
+
+from pcb_models.errors import InputError
+from pcb_models.formats import json_digest
+from pipelines.datasets.model import SIDES, Dataset, Image, Side
+
+Ledger = dict[str, Side]  # an image's digest to the side that it was given
+
+
+def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger) -> Ledger:
+    """Gives every image a side, and returns the ledger with the new ones added.
+
+    Sides that the data set brings are kept. The others are drawn from its training images.
+    """
+    own = {image.side for image in dataset.images}
+    missing = {side: share for side, share in shares.items() if side not in own}
+    free = [image for image in dataset.images if image.side in (None, "train")]
+    # A share is of all that we divide; a set's own test images do not enlarge its validation.
+    wanted = {side: share * len(free) for side, share in missing.items()}
+
+    groups = _by_board(free)
+    if len(groups) <= len(missing):
+        dataset.notes.append("too few boards to hold one out: split by image, so scores flatter")
+        groups = _by_content(free)
+    new, counts = [], Counter[Side]()
+    for key in sorted(groups, key=lambda key: json_digest([seed, key])):
+        group = groups[key]
+        known = [ledger[image.sha256] for image in group if image.sha256 in ledger]
+        known = [side for side in known if side == "train" or side in missing]
+        if known:
+            _place(group, known[0], counts)
+        else:
+            new.append(group)
+    for number, side in enumerate(missing):
+        # Leave a board for each side that is still empty.
+        reserved = sum(not counts[later] for later in (*list(missing)[number + 1 :], "train"))
+        while (
+            len(new) > reserved and (fit := _best_fit(new, wanted[side], counts[side])) is not None
+        ):
+            _place(new.pop(fit), side, counts)
+    for group in new:
+        _place(group, "train", counts)
+    for image in free:  # even where a board has been regrouped, an image stays where it was
+        if ledger.get(image.sha256) in (*missing, "train"):
+            image.side = ledger[image.sha256]
+
+    for side in SIDES:
+        if not any(image.boxes for image in dataset.on(side)):
+            raise InputError(
+                f"the {side} split has no labelled defect ({len(dataset.images)} images in all): "
+                "add images, or change split.seed or the shares"
+            )
+    return ledger | {image.sha256: image.side for image in free if image.side}
+
+
+def _place(group: list[Image], side: Side, counts: Counter[Side]) -> None:
+    counts[side] += len(group)
+    for image in group:
+        image.side = side
+
+
+def _best_fit(groups: list[list[Image]], wanted: float, held: int) -> int | None:
+    """The first group that fits the room left; else the smallest, if that comes nearer."""
+    room = wanted - held
+    fitting = next((i for i, group in enumerate(groups) if len(group) <= room), None)
+    if fitting is not None:
+        return fitting
+    smallest = min(range(len(groups)), key=lambda i: len(groups[i]))
+    return smallest if not held or len(groups[smallest]) < 2 * room else None
+
+
+def _by_board(images: list[Image]) -> dict[str, list[Image]]:
+    """Copies of one picture go together, under whatever board names they come."""
+    groups: dict[str, list[Image]] = defaultdict(list)
+    for digest, copies in _by_content(images).items():
+        groups[copies[0].board or digest] += copies
+    return groups
+
+
+def _by_content(images: list[Image]) -> dict[str, list[Image]]:
+    groups = defaultdict(list)
+    for image in images:
+        groups[image.sha256].append(image)
+    return groups

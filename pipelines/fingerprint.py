@@ -1,0 +1,44 @@
+"""A digest of the code that a module runs. It works in a checkout and in an installation alike."""
+
+import ast
+from functools import cache
+from pathlib import Path
+
+from pcb_models.formats import json_digest
+
+PACKAGES = ("pcb_models", "pipelines")
+SOURCE = Path(__file__).parent.parent
+
+
+def code_digest(module: str) -> str:
+    """Covers all of our modules that it imports, at any depth. Comments do not count."""
+    seen: dict[str, str] = {}
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        if name not in seen and (path := _source(name)):
+            seen[name], imported = _parse(path)
+            waiting += imported
+    return json_digest(seen)
+
+
+def _source(module: str) -> Path | None:
+    base = SOURCE.joinpath(*module.split("."))
+    files = (base.with_suffix(".py"), base / "__init__.py")
+    return next((file for file in files if file.is_file()), None)
+
+
+@cache
+def _parse(path: Path) -> tuple[str, list[str]]:
+    tree, imported = ast.parse(path.read_bytes(), path), []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            imported += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+        elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
+            node
+        ):
+            del node.body[0]
+    ours = [name for name in imported if name.partition(".")[0] in PACKAGES]
+    return json_digest(ast.unparse(tree)), ours

@@ -1,0 +1,161 @@
+"""params.yaml, validated. The file itself explains each key."""
+
+import dataclasses
+import difflib
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import yaml
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from pcb_models.config import (
+    ARCHITECTURES,
+    Architecture,
+    Attention,
+    Backbone,
+    Fusion,
+    ModelName,
+    NeckBlock,
+)
+from pcb_models.errors import InputError
+from pipelines.messages import first_problem
+
+Auto = Literal["auto"]
+Count = Annotated[int, Field(gt=0, strict=True)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, le=0.45)]
+T = TypeVar("T")
+
+
+class Section(BaseModel, allow_inf_nan=False):
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(str(key), cls.model_fields, 1)
+                hint = (
+                    f"did you mean '{close[0]}'?"
+                    if close
+                    else f"known: {', '.join(cls.model_fields)}"
+                )
+                raise ValueError(f"unknown key '{key}'; {hint}")
+        return given
+
+
+class Data(Section):
+    reference: Literal["auto", "none"] = "auto"
+    scale: Annotated[float, Field(gt=0, le=8)] | Auto = "auto"
+
+
+class Split(Section):
+    validation: Share = 0.1
+    test: Share = 0.1
+    keep_own: bool = True
+    board_pattern: re.Pattern[str] | None = None
+    seed: Seed = 0
+
+
+class Augment(Section):
+    style: Literal["auto", "fast", "yolo-ums", "yolo-dhgc"] = "auto"
+    copies: Annotated[float, Field(ge=0, le=100)] | Auto = "auto"
+    seed: Seed = 0
+
+
+class Model(Section):
+    name: ModelName = "yolo-ums"
+    backbone: Backbone | None = None
+    rg_elan: bool | None = None
+    aifi: bool | None = None
+    umsfpn: bool | None = None
+    attention: Attention | None = None
+    fusion: Fusion | None = None
+    neck_block: NeckBlock | None = None
+    edge_stream: bool | None = None
+
+    @property
+    def architecture(self) -> Architecture:
+        switches = self.model_dump(exclude={"name"}, exclude_none=True)
+        return dataclasses.replace(ARCHITECTURES[self.name], **switches)
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        _ = self.architecture
+        return self
+
+
+class Train(Section):
+    recipe: Literal["fast", "paper"] = "fast"
+    steps: Count = 2000
+    epochs: Count | None = None
+    batch: Count | Auto = "auto"
+    crop: Annotated[int, Field(ge=64, le=2048, multiple_of=32)] | Auto = "auto"
+    learning_rate: Positive | Auto = "auto"
+    seed: Seed = 0
+    workers: Count = 1
+
+
+class Evaluate(Section):
+    sizes: Literal["coco", "tinyperson"] = "coco"
+
+
+class Registry(Section):
+    name: Annotated[str, Field(pattern=r"^[\w.-]+$")] = "pcb-defects"
+
+
+class Promote(Section):
+    min_ap50: Annotated[float, Field(ge=0, le=1)] = 0.3
+    min_gain: Annotated[float, Field(ge=-1, le=1)] = 0.0
+
+
+class Params(Section):
+    data: Data = Data()
+    split: Split = Split()
+    augment: Augment = Augment()
+    model: Model = Model()
+    train: Train = Train()
+    evaluate: Evaluate = Evaluate()
+    registry: Registry = Registry()
+    promote: Promote = Promote()
+
+    @model_validator(mode="after")
+    def _choose_style(self) -> Self:
+        """Decided here, so that a new model reruns `augment` only if it changes the style."""
+        if self.augment.style == "auto":
+            paper = "yolo-dhgc" if self.model.architecture.anchor_based else "yolo-ums"
+            style = paper if self.train.recipe == "paper" else "fast"
+            self.augment = self.augment.model_copy(update={"style": style})
+        return self
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def given(value: T | Auto) -> T | None:
+    return None if value == "auto" else value  # type: ignore[return-value]
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.safe_load(path.read_bytes()) or {}
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        raise InputError(
+            f"{path}{place}: not valid YAML ({getattr(error, 'problem', 'not text')})"
+        ) from None
+
+
+def validated(kind: type[SectionT], content: Any, source: object) -> SectionT:
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        raise InputError(f"{source}: {first_problem(error)}") from None
+
+
+def load_params(path: Path) -> Params:
+    return validated(Params, read_yaml(path), path)

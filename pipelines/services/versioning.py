@@ -1,0 +1,75 @@
+"""data/ and data.dvc."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Literal
+
+import yaml
+from dvc.exceptions import DvcException
+from dvc.repo import Repo
+
+from pcb_models.errors import InputError
+from pipelines.params import read_yaml
+from pipelines.workspace import Workspace
+
+State = Literal["absent", "current", "stale", "edited"]
+
+MARK = "generated_sample"
+
+
+class VersionedData:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.pointer = (workspace.root / "data.dvc").resolve()
+
+    def is_sample(self) -> bool:
+        """`dvc add` keeps a file's `meta`, so the mark names the one hash that it is true of."""
+        if not self.pointer.exists():
+            return False
+        content = read_yaml(self.pointer)
+        mark = content.get("meta", {}).get(MARK)
+        return mark is not None and mark == content["outs"][0].get("md5")
+
+    def state(self) -> State:
+        """Stale is another version that the cache holds; edited is one that exists nowhere else."""
+        if not self.workspace.data.exists():
+            return "absent"
+        if not self.pointer.exists():
+            return "edited"
+        with self._repo("reading data.dvc") as repo:
+            output = repo.stage.load_one(str(self.pointer)).outs[0]
+            on_disk = output.get_hash()
+            if not output.cache.exists(on_disk.value):
+                return "edited"
+            return "current" if on_disk.value == output.hash_info.value else "stale"
+
+    def add(self, sample: bool) -> None:
+        with self._repo("dvc add data") as repo:
+            repo.add(str(self.workspace.data.absolute()))
+        content = read_yaml(self.pointer)
+        meta = content.pop("meta", {})
+        if sample or meta.pop(MARK, None):
+            meta |= {MARK: content["outs"][0]["md5"]} if sample else {}
+            content |= {"meta": meta} if meta else {}
+            self.pointer.write_text(yaml.safe_dump(content, sort_keys=False))
+
+    def pull(self) -> None:
+        """From the cache if it can, so that no remote is needed for data added here."""
+        with self._repo("data.dvc is your team's data, but 'dvc pull data.dvc' failed") as repo:
+            output = repo.stage.load_one(str(self.pointer)).outs[0]
+            if output.changed_cache():
+                repo.fetch(
+                    [str(self.pointer)],
+                    remote=repo.cloud.get_remote().name if not output.remote else None,
+                )
+            repo.checkout([str(self.pointer)])
+
+    @contextlib.contextmanager
+    def _repo(self, doing: str) -> Iterator[Repo]:
+        logging.getLogger("dvc").setLevel(logging.CRITICAL)
+        try:
+            with Repo(str(self.workspace.root)) as repo:
+                yield repo
+        except DvcException as error:
+            raise InputError(f"{doing}: {' '.join(str(error).split())}") from None

@@ -1,0 +1,31 @@
+"""One MLflow model version per distinct bundle, with its lineage and the alias `challenger`."""
+
+from pcb_models.formats import read_json, write_json
+from pcb_models.inspection.bundle import Bundle
+from pipelines.params import Params
+from pipelines.record import Record
+from pipelines.services.registry import BUNDLE_TAG, Registry
+from pipelines.services.tracking import finished_run
+from pipelines.workspace import Workspace
+
+
+def run(workspace: Workspace, params: Params) -> None:
+    bundle, registry = Bundle.read(workspace.bundle), Registry(workspace, params.registry.name)
+    version = registry.with_bundle(bundle.identity)
+    if version:
+        print(f"this model is already version {version.number} of {registry.name}")
+    else:
+        metrics = read_json(workspace.reports / "metrics.json")
+        tracked = finished_run(workspace, Record.read(workspace.trained))
+        tracked.log_scores(metrics)
+        tracked.upload(workspace.reports, "reports")
+        source = tracked.upload(workspace.bundle, f"bundle-{bundle.identity[:12]}")
+        scores = {
+            f"validation_{key}": round(metrics["validation"][key], 4) for key in ("ap", "ap50")
+        }
+        data = ", trained and scored on generated boards" if metrics["generated_data"] else ""
+        tags = bundle.lineage | scores | {BUNDLE_TAG: bundle.identity}
+        version = registry.add(source, tracked.id, tags, bundle.name + data)
+        print(f"registered version {version.number} of {registry.name}")
+    registry.set_alias("challenger", version)
+    write_json(workspace.registered, {"name": registry.name, "version": version.number})

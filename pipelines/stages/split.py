@@ -1,0 +1,39 @@
+"""Gives every image a side, and keeps a ledger so that it stays there."""
+
+from pcb_models.errors import InputError
+from pcb_models.formats import read_versioned, write_json
+from pipelines.datasets.manifest import read_manifest, write_manifest
+from pipelines.datasets.model import SIDES
+from pipelines.datasets.splitting import split
+from pipelines.params import Params
+from pipelines.workspace import Workspace
+
+FORMAT = 1
+
+
+def run(workspace: Workspace, params: Params) -> None:
+    dataset, settings = read_manifest(workspace.ingested), params.split
+    for image in dataset.images:
+        image.side = image.side if settings.keep_own else None
+        if settings.board_pattern:
+            if not (match := settings.board_pattern.search(image.file)):
+                raise InputError(
+                    f"{workspace.data / image.file}: split.board_pattern does not match"
+                )
+            image.board = match[1 if match.re.groups else 0]
+
+    # Other settings ask for another split, so the ledger starts afresh.
+    rules = settings.model_dump(mode="json")
+    stored = read_versioned(workspace.ledger, FORMAT) if workspace.ledger.exists() else {}
+    ledger = stored["sides"] if stored.get("settings") == rules else {}
+    ledger = split(
+        dataset, {"validation": settings.validation, "test": settings.test}, settings.seed, ledger
+    )
+    write_json(
+        workspace.ledger,
+        {"format": FORMAT, "settings": rules, "sides": dict(sorted(ledger.items()))},
+    )
+    write_manifest(workspace.manifest, dataset)
+    print(", ".join(f"{side} {len(dataset.on(side))}" for side in SIDES))
+    for note in dataset.notes:
+        print(f"note: {note}")
