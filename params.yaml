@@ -21,7 +21,7 @@ train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
   steps: 2000 # updates of the weights; more take longer and score better
   epochs: null # if set, replaces steps
-  batch: auto # images a step, over all workers
+  batch: auto # crops a step, over all workers
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
   learning_rate: auto # 0.02 in the fast recipe, 0.01 in the paper's
   seed: 0 # of the first weights and the order of the crops

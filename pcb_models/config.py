@@ -66,10 +66,9 @@ class ModelConfig:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "ModelConfig":
         anchors = content["anchors"] and tuple(map(tuple, content["anchors"]))
-        return cls(
-            **content
-            | {"architecture": Architecture(**content["architecture"]), "anchors": anchors}
-        )
+        content = content | {"architecture": Architecture(**content["architecture"])}
+        content["anchors"] = anchors
+        return cls(**content)
 
 
 def padded(length: float) -> int:

@@ -5,7 +5,7 @@ import io
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -70,7 +70,7 @@ def models(as_json: Json = False) -> None:
     from pcb_models.config import ARCHITECTURES, ModelConfig
     from pcb_models.counting import count
 
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"name": name} | vars(count(ModelConfig(design))) for name, design in ARCHITECTURES.items()
     ]
     if as_json:
@@ -79,6 +79,28 @@ def models(as_json: Json = False) -> None:
     print(f"{'name':<16}{'parameters':>12}{'fused':>12}{'GFLOPs':>9}")
     for row in rows:
         print("{name:<16}{parameters:>12,}{fused_parameters:>12,}{gflops:>9.2f}".format(**row))
+
+
+@app.command()
+def study(file: Annotated[Path, Argument(help="A study file; see studies/.")]) -> None:
+    """Train variants over several seeds, and say which differences are real. Resumes."""
+    from pipelines.commands import study as command
+    from pipelines.workspace import Workspace
+
+    command.study(Workspace.find(), file)
+
+
+@app.command()
+def heatmap(
+    model: Model,
+    image: Path,
+    reference: Reference = None,
+    out: Annotated[Path, Option(help="The folder for the picture.")] = Path(),
+) -> None:
+    """Draw where in an image the model's evidence lies."""
+    from pipelines.commands import heatmap as command
+
+    command.heatmap(model, image, reference, out)
 
 
 @app.command(hidden=True)

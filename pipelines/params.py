@@ -134,7 +134,7 @@ SectionT = TypeVar("SectionT", bound=Section)
 
 
 def given(value: T | Auto) -> T | None:
-    return None if value == "auto" else value  # type: ignore[return-value]
+    return None if value == "auto" else value
 
 
 def read_yaml(path: Path) -> Any:

@@ -39,7 +39,8 @@ def find_warp(reference: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, flo
     starts = [np.zeros(2)]
     if np.abs(shift := _strongest_shift(*levels[-1])).max() > 1:
         starts.append(shift)
-    tries = [_refine(*levels[-1], np.column_stack([np.eye(2), start])) for start in starts]
+    coarse = levels[-1]
+    tries = [_refine(coarse[0], coarse[1], np.column_stack([np.eye(2), at])) for at in starts]
     warp, correlation = max(tries, key=lambda tried: tried[1])
     for level in reversed(levels[:-1]):
         warp[:, 2] *= 2

@@ -43,7 +43,7 @@ class Bundle:
             raise InputError(f"{folder}: not a model bundle (no {CARD} there)")
         card = read_versioned(folder / CARD, FORMAT)
         try:
-            bundle = cls(**card | {"preprocessing": Preprocessing(**card["preprocessing"])})
+            bundle = cls(preprocessing=Preprocessing(**card.pop("preprocessing")), **card)
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / CARD}: incomplete ({error})") from None
         for path in (folder / WEIGHTS, folder / ONNX):

@@ -106,7 +106,7 @@ class EMA(nn.Module):
 
 
 class MPCA(nn.Module):
-    """Multi-path coordinate attention. Training needs two or more images per worker."""
+    """Multi-path coordinate attention."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -117,6 +117,7 @@ class MPCA(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         strip = self.along(_strip(x))
         weights = self.weigh(strip).sigmoid()
+        self.overall.train(self.training and len(x) > 1)  # one pooled value has no statistics
         overall = self.overall(x.mean(SPACE, keepdim=True)) * weights.mean(2, keepdim=True)
         return _gate_by_strip(x, strip * weights) * overall.sigmoid()
 

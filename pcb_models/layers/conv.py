@@ -13,9 +13,19 @@ from pcb_models.layers.depthwise import Depthwise
 Activation = Callable[[Tensor], Tensor]
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
+MOMENTUM = 0.03
+
 
 def batch_norm(width: int) -> nn.BatchNorm2d:
-    return nn.BatchNorm2d(width, eps=1e-3, momentum=0.03)
+    return nn.BatchNorm2d(width, eps=1e-3, momentum=MOMENTUM)
+
+
+def warm_up_statistics(model: nn.Module, step: int) -> None:
+    """A plain mean over the first steps; else the initial variance of 1 spoils a short run."""
+    if step * MOMENTUM < 1:
+        for module in model.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = max(MOMENTUM, 1 / (step + 1))
 
 
 def upsample(x: Tensor, factor: int = 2) -> Tensor:

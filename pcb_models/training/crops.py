@@ -33,5 +33,8 @@ class CropSampler:
             corner = rng.random(2) * np.subtract(example.pixels.shape[1::-1], size)
         room = np.subtract(example.pixels.shape[1::-1], size).clip(min=0)
         left, top = corner.round().clip(0, room).astype(int)
-        crop = flipped(window(example, left, top, size, size), *(rng.random(3) < 0.5))
+        crop = window(example, left, top, size, size)
+        # Labels tend to lie a pixel or two to one side, which flipped crops cannot teach.
+        if step < self.recipe.steps - self.recipe.plain_steps:
+            crop = flipped(crop, *(rng.random(3) < 0.5))
         return crop._replace(pixels=pad_to(crop.pixels, size, size))

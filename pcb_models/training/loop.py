@@ -16,13 +16,13 @@ from pcb_models.config import ModelConfig
 from pcb_models.detector import Detector
 from pcb_models.errors import InputError
 from pcb_models.export import as_network
-from pcb_models.heads.boxes import Targets
 from pcb_models.inspection.merging import Detections
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.tiling import detect
-from pcb_models.layers.conv import fused
+from pcb_models.layers.conv import fused, warm_up_statistics
 from pcb_models.training import ranks
 from pcb_models.training.averaging import update_average
+from pcb_models.training.batches import collate, quilts
 from pcb_models.training.checkpoint import Progress, load_checkpoint, save_checkpoint
 from pcb_models.training.crops import CropSampler
 from pcb_models.training.hardware import Hardware, keep_freed_memory
@@ -89,7 +89,7 @@ class Trainer:
         losses = []
         while progress.step < recipe.steps:
             rate = self.optimiser.schedule(progress.step)
-            losses.append(self._step(progress.step))
+            losses.append(self.step(progress.step))
             progress.step += 1
             validate = recipe.validates_after(progress.step)
             if progress.step % REPORT_EVERY and not validate:
@@ -110,20 +110,22 @@ class Trainer:
             saved = progress.seconds if save else saved
             yield Report(progress.history[-1], save)
 
-    def _step(self, step: int) -> Tensor:
+    def step(self, step: int) -> Tensor:
         """One update from the global batch. Returns this rank's part of the mean loss."""
         recipe = self.recipe
+        warm_up_statistics(self.model, step)
         own = [self.sample(step, index) for index in ranks.own_share(recipe.batch)]
         passes = -(-len(own) // self.hardware.images_per_pass(recipe.pass_size, recipe.crop))
         total = torch.zeros((), device=self.hardware.device)
         for number in range(passes):
-            pixels, targets = collate(own[number::passes], self.hardware.device)
+            samples = own[number::passes]
+            pixels, targets = collate(quilts(samples, recipe.quilt), self.hardware.device)
             more = number < passes - 1
             with self.parallel.no_sync() if self.parallel and more else contextlib.nullcontext():
                 with self.hardware.autocast():
                     levels = (self.parallel or self.model)(pixels)
-                loss = self.model.head.loss(levels, targets) * len(pixels)
-                # Gradients are summed over all images; DDP divides by the number of ranks.
+                loss = self.model.head.loss(levels, targets) * len(samples)
+                # Gradients are summed over all samples; DDP divides by the number of ranks.
                 (loss * ranks.world_size()).backward()
             total += loss.detach()
         nn.utils.clip_grad_norm_(self.weights, GRADIENT_LIMIT, foreach=True)
@@ -156,16 +158,3 @@ class Trainer:
             self.progress.best_ap, self.progress.best_step = scores.get("ap", 0), self.progress.step
             self.models["best"].load_state_dict(candidate.state_dict())
         return {f"validation/{name}": value for name, value in scores.items()}
-
-
-def collate(examples: list[Example], device: torch.device) -> tuple[Tensor, Targets]:
-    """Bytes (N, H, W, planes) and their boxes, padded to the image that has most."""
-    most = max(1, *(len(example.labels) for example in examples))
-    boxes = np.zeros((len(examples), most, 4), np.float32)
-    labels = np.full((len(examples), most), -1)
-    for row, example in enumerate(examples):
-        boxes[row, : len(example.labels)] = example.boxes
-        labels[row, : len(example.labels)] = example.labels
-    arrays = (np.stack([example.pixels for example in examples]), boxes, labels)
-    pixels, *targets = (torch.from_numpy(array).to(device, non_blocking=True) for array in arrays)
-    return pixels, Targets(*targets)

@@ -1,5 +1,7 @@
 """Each recipe's optimisers and schedule."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -48,7 +50,7 @@ class PaperOptimiser:
     def __init__(self, model: Detector, recipe: Recipe, hardware: Hardware) -> None:
         self.recipe = recipe
         named = list(model.named_parameters())
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for _, p in named if p.ndim > 1], "weight_decay": recipe.weight_decay},
             {"params": [p for name, p in named if p.ndim == 1 and not name.endswith("bias")]},
             {"params": [p for name, p in named if name.endswith("bias")]},

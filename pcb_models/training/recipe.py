@@ -12,21 +12,23 @@ from pcb_models.training.geometry import PAPER_SIDE, choose_crop, sizes
 from pcb_models.training.shards import Example
 
 FAST_PIXELS = 24 * 96 * 96  # a step
+FEWEST_CROPS = 16
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: Literal["fast", "paper"]
     steps: int
-    batch: int  # images an update, over all workers
+    batch: int  # samples an update, over all workers
     crop: int
     learning_rate: float
     weight_decay: float
-    pass_size: int  # most images in one forward pass; gradients accumulate up to `batch`
+    pass_size: int  # most samples in one forward pass; gradients accumulate up to `batch`
     validations: int
     seed: int = 0
+    quilt: int = 1  # most crops laid side by side, each way
     warm_up: int = 50  # steps
-    plain_steps: int = 0  # the last ones, without mosaic
+    plain_steps: int = 0  # the last ones: without flips (fast) or without mosaic (paper)
 
     def validates_after(self, step: int) -> bool:
         return step * self.validations // self.steps > (step - 1) * self.validations // self.steps
@@ -51,19 +53,23 @@ def _boxes(examples: list[Example]) -> np.ndarray:
 def fast_recipe(examples: list[Example], chosen: Choices) -> Recipe:
     """An epoch is one crop for each defect."""
     boxes = _boxes(examples)
-    crop = chosen.crop or choose_crop(boxes, max(max(e.pixels.shape[:2]) for e in examples))
-    batch = chosen.batch or max(16, FAST_PIXELS // crop**2)
-    steps = math.ceil(chosen.epochs * len(boxes) / batch) if chosen.epochs else chosen.steps
+    longest = max(max(example.pixels.shape[:2]) for example in examples)
+    crop = chosen.crop or choose_crop(boxes, longest)
+    batch = chosen.batch or max(FEWEST_CROPS, FAST_PIXELS // crop**2)
+    epoch = len(boxes) / batch
+    steps = math.ceil(chosen.epochs * epoch) if chosen.epochs else chosen.steps
     return Recipe(
         "fast",
         steps,
         batch,
         crop,
         learning_rate=chosen.learning_rate or 0.02,
-        weight_decay=0.0,
+        weight_decay=0.05,
         pass_size=batch,
         validations=int(np.clip(steps // 500, 1, 20)),
         seed=chosen.seed,
+        quilt=max(1, min(longest, PAPER_SIDE) // crop),  # no larger than what prediction sees
+        plain_steps=steps // 2,
     )
 
 

@@ -87,7 +87,7 @@ def find_images(paths: list[Path], reference: Path | None) -> list[Path]:
             files = [
                 file
                 for file in list_files(path)
-                if is_image(file) and not file.name.endswith(".boxes.png")
+                if is_image(file) and not file.name.endswith((".boxes.png", ".heat.png"))
             ]
             files = [file for file in files if not is_reference(file.relative_to(path))]
             if reference and not path.resolve().is_relative_to(reference.resolve()):

@@ -23,4 +23,4 @@ class Prepared:
     @classmethod
     def read(cls, folder: Path) -> "Prepared":
         content = read_versioned(folder / FILE, FORMAT)
-        return cls(**content | {"preprocessing": Preprocessing(**content["preprocessing"])})
+        return cls(preprocessing=Preprocessing(**content.pop("preprocessing")), **content)

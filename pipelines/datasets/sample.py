@@ -55,7 +55,7 @@ def _nudged(copper: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """No board lies under the camera exactly as the last one did."""
     height, width = copper.shape
     warp = cv2.getRotationMatrix2D((width / 2, height / 2), rng.uniform(-0.4, 0.4), 1)
-    warp[:, 2] += rng.uniform(-3, 3, 2)
+    warp[:, 2] = warp[:, 2] + rng.uniform(-3, 3, 2)
     return cv2.warpAffine(
         copper.astype(np.float32), warp, (width, height), borderMode=cv2.BORDER_REPLICATE
     )

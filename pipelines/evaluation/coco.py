@@ -51,7 +51,7 @@ def headline(
     return {"ap": mean_precision(precision) or 0.0, "ap50": mean_precision(precision[0]) or 0.0}
 
 
-def _index(images: Sequence[Detections] | Sequence[Truth], classes: int) -> COCO:
+def _index(images: Sequence[Detections | Truth], classes: int) -> COCO:
     annotations: list[dict[str, Any]] = []
     for number, image in enumerate(images):
         scores = image.scores if isinstance(image, Detections) else np.ones(len(image.labels))

@@ -11,6 +11,7 @@ from typing import Any
 import ray.train
 import torch
 from ray.train.torch import TorchTrainer
+from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
 from pcb_models.errors import InputError
@@ -24,11 +25,9 @@ Listener = Callable[[dict[str, float]], None]
 def train(job: Job, workers: int, storage: Path, listener: Listener) -> Path:
     """Runs the job, or what is left of it, and returns its last checkpoint."""
     if workers > job.recipe.batch:
-        raise InputError(
-            f"train.workers is {workers}, but a batch has only {job.recipe.batch} images"
-        )
+        raise InputError(f"train.workers is {workers}, but train.batch is only {job.recipe.batch}")
     with local_cluster() as resources:
-        threads = _threads_per_worker(workers, resources)
+        threads = threads_per_worker(workers, resources)
         # Ray's own reports are barriers that reach only its controller, so metrics go by a queue.
         messages = Queue(actor_options={"num_cpus": 0})
         trainer = TorchTrainer(
@@ -36,13 +35,15 @@ def train(job: Job, workers: int, storage: Path, listener: Listener) -> Path:
             train_loop_config={"job": job, "threads": threads, "messages": messages},
             torch_config=PrivateTorchConfig("nccl" if resources.gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=workers, use_gpu=resources.gpus > 0, resources_per_worker={"CPU": threads}
+                num_workers=workers,
+                use_gpu=resources.gpus > 0,
+                resources_per_worker={"CPU": threads},
             ),
             run_config=ray.train.RunConfig(
                 name=job.identity,
                 storage_path=str(storage.resolve()),
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
-                failure_config=ray.train.FailureConfig(max_failures=2, controller_failure_limit=2),
+                failure_config=FailureConfig(max_failures=2, controller_failure_limit=2),
             ),
         )
         result = _in_background(trainer.fit)
@@ -55,7 +56,7 @@ def train(job: Job, workers: int, storage: Path, listener: Listener) -> Path:
         return Path(result.result().checkpoint.path)
 
 
-def _threads_per_worker(workers: int, resources: Resources) -> int:
+def threads_per_worker(workers: int, resources: Resources) -> int:
     """Ray would give each worker one thread, whatever the machine has."""
     available, kind = (resources.gpus, "GPUs") if resources.gpus else (resources.cores, "cores")
     if workers > available:

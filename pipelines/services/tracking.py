@@ -1,7 +1,9 @@
 """MLflow runs: one per training identity, with one value per metric and step."""
 
+import contextlib
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -35,7 +37,7 @@ def metric_key(*parts: str) -> str:
 
 
 def flat_metrics(tree: dict[str, Any], *path: str) -> dict[str, float]:
-    flat = {}
+    flat: dict[str, float] = {}
     for name, value in tree.items():
         if isinstance(value, dict):
             flat |= flat_metrics(value, *path, name)
@@ -86,17 +88,27 @@ class Run:
 
     def log_scores(self, scores: dict[str, Any]) -> None:
         """Under `final/`, apart from the curves."""
-        self._log([(key, value, 0) for key, value in flat_metrics(scores, "final").items()])
+        logged = self.client.get_run(self.id).data.metrics
+        new = flat_metrics(scores, "final").items() - logged.items()
+        self._log([(key, value, 0) for key, value in new])
 
     def upload(self, folder: Path, name: str) -> str:
         self.client.log_artifacts(self.id, str(folder), name)
         return f"{self.artifacts}/{name}"
 
-    def set_status(self, status: str) -> None:
-        if status == "RUNNING":
-            self.client.update_run(self.id, status)
-        else:
-            self.client.set_terminated(self.id, status)
+    def nest_under(self, parent: "Run") -> None:
+        self.client.set_tag(self.id, "mlflow.parentRunId", parent.id)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        self.client.update_run(self.id, "RUNNING")
+        try:
+            yield
+        except BaseException as error:
+            stopped = isinstance(error, KeyboardInterrupt)
+            self.client.set_terminated(self.id, "KILLED" if stopped else "FAILED")
+            raise
+        self.client.set_terminated(self.id)
 
     def _log(self, values: list[tuple[str, float, int]]) -> None:
         now = int(time.time() * 1000)
@@ -111,5 +123,6 @@ def finished_run(workspace: Workspace, record: Record, name: str | None = None) 
     run = Run(workspace, record.identity, name or record.name)
     run.describe(record.settings, record.lineage)
     run.log_history(record.history)
-    run.set_status("FINISHED")
+    if run.client.get_run(run.id).info.status != "FINISHED":
+        run.client.set_terminated(run.id)
     return run

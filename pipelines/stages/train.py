@@ -28,20 +28,15 @@ def _train(workspace: Workspace, job: Job, workers: int, result: Path) -> None:
     origin, recipe = lineage(workspace, job.prepared.generated), job.recipe
     tracked = Run(workspace, job.identity, job.name)
     tracked.describe(job.settings(), origin | {"workers": workers})
-    tracked.set_status("RUNNING")
     data = " of generated boards" if job.prepared.generated else ""
-    print(f"{job.name}: {recipe.steps} steps on {recipe.batch} × {recipe.crop} px{data}")
+    print(f"{job.name}: {recipe.steps} steps on {recipe.batch} samples of {recipe.crop} px{data}")
     storage = workspace.state / "checkpoints"
-    try:
-        with training_bar(job.name, recipe.steps) as show:
+    with tracked.running(), training_bar(job.name, recipe.steps) as show:
 
-            def listen(metrics: dict[str, float]) -> None:
-                show(metrics)
-                tracked.log_history([metrics])
+        def listen(metrics: dict[str, float]) -> None:
+            show(metrics)
+            tracked.log_history([metrics])
 
-            checkpoint = train(job, workers, storage, listen)
-    except BaseException as error:
-        tracked.set_status("KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED")
-        raise
+        checkpoint = train(job, workers, storage, listen)
     job.write_result(checkpoint, origin, result)
     shutil.rmtree(storage / job.identity)

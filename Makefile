@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install run test test-all lint lock
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+# Through the environment, so that a path with spaces or quotes stays one argument.
+run: export PCB_DATA := $(DATA)
+run: install
+	@$(BIN)/pcb run $${PCB_DATA:+--data "$$PCB_DATA"}
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest
+
+test-all: lint
+	$(BIN)/pytest -m ""
+
+# After a change of dependencies. A local tag such as +cpu is dropped: each platform has its own.
+lock:
+	$(PYTHON) -m venv --clear .venv
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev]"
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' | grep -Eiv '^(nvidia|cuda|triton)' > requirements.lock

@@ -1,0 +1,40 @@
+"""Independent calls, scheduled by Ray: one per GPU, or one per core."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import ray
+import torch
+
+from pcb_models.errors import InputError
+from pipelines.services.cluster import local_cluster
+
+
+def run_all(
+    calls: Sequence[Callable[[], None]],
+) -> Generator[tuple[int, InputError | None], None, None]:
+    """Yields each call's index as it ends, with its error if it has one."""
+    if not calls:
+        return
+    with local_cluster() as resources:
+        # Small steps scale poorly over threads, so calls share out the cores.
+        threads = max(1, resources.cores // min(len(calls), resources.gpus or resources.cores))
+        task = ray.remote(num_cpus=threads, num_gpus=min(1, resources.gpus), max_calls=1)(_call)
+        # Ray keeps no order among waiting tasks, so it is given only as many as can run.
+        slots = resources.gpus or resources.cores // threads
+        waiting, running = list(enumerate(calls)), dict[Any, int]()
+        while waiting or running:
+            while waiting and len(running) < slots:
+                index, call = waiting.pop(0)
+                running[task.remote(call, threads)] = index
+            [done], _ = ray.wait(list(running))
+            yield running.pop(done), ray.get(done)
+
+
+def _call(call: Callable[[], None], threads: int) -> InputError | None:
+    torch.set_num_threads(threads)
+    try:
+        call()
+    except InputError as error:
+        return error
+    return None

@@ -1,0 +1,1 @@
+"""Variants × seeds: which differences between settings are real."""

@@ -1,0 +1,50 @@
+"""A study file: variants of params.yaml, each to be trained with several seeds."""
+
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from pipelines.params import Params, Section, Seed, read_yaml, validated
+
+Overrides = dict[str, dict[str, Any]]
+
+
+class Trial(NamedTuple):
+    variant: str
+    seed: int
+    params: Params
+
+
+class Study(Section, coerce_numbers_to_str=True):
+    baseline: str
+    seeds: list[Seed] = Field([0, 1, 2], min_length=1)
+    params: Overrides = Field({})
+    variants: dict[str, Overrides]
+
+    @model_validator(mode="after")
+    def _comparable(self) -> Self:
+        if self.baseline not in self.variants:
+            raise ValueError(f"the baseline '{self.baseline}' is not one of the variants")
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed is listed twice")
+        for overrides in (self.params, *self.variants.values()):
+            if "split" in overrides or "seed" in overrides.get("train", {}):
+                raise ValueError("all variants share the workspace's split and the study's seeds")
+        return self
+
+
+def load_study(path: Path, base: dict[str, Any]) -> tuple[Study, list[Trial]]:
+    """Trials come seed by seed, so that an unfinished study has whole pairs."""
+    study = validated(Study, read_yaml(path), path)
+    trials = []
+    for seed in study.seeds:
+        for name, variant in study.variants.items():
+            merged = dict(base)
+            for overrides in (study.params, variant, {"train": {"seed": seed}}):
+                for section, values in overrides.items():
+                    # Switches set for the workspace's own model do not carry over to another.
+                    fresh = section == "model" and "name" in values
+                    merged[section] = values if fresh else merged.get(section, {}) | values
+            trials.append(Trial(name, seed, validated(Params, merged, f"{path}, variant {name}")))
+    return study, trials

@@ -1,0 +1,46 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from pcb_models.inspection.images import read_image
+from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.training.shards import Example
+from pipelines.datasets.reading import read_dataset
+from pipelines.datasets.sample import write_sample
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public():
+    """Finds a public data set beside the checkout."""
+
+    def find(name):
+        folder = Path(__file__).parents[2] / "shared" / "data" / name
+        if not folder.is_dir():
+            pytest.skip(f"the public data set {name} is not in ../shared/data")
+        return folder
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def boards(tmp_path_factory):
+    """A small generated data set. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("boards")
+    write_sample(folder, boards=20, per_board=2, size=(160, 192))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def examples(boards):
+    dataset, preprocessing = read_dataset(boards), Preprocessing(colour=False, reference=True)
+    return [
+        Example(
+            preprocessing.prepare(*map(read_image, image.paths(boards))).pixels,
+            *dataset.arrays(image),
+        )
+        for image in dataset.images
+    ]

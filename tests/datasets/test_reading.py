@@ -1,0 +1,168 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from pcb_models.errors import InputError
+from pcb_models.inspection.images import write_image
+from pipelines.datasets.manifest import read_manifest, write_manifest
+from pipelines.datasets.model import Box
+from pipelines.datasets.reading import read_dataset, read_labels
+
+
+def pictures(root, *names):
+    for number, name in enumerate(names):
+        write_image(root / name, np.full((40, 60), number, np.uint8))
+
+
+def coco(root, image=None, box=None, file="labels.json"):
+    pictures(root, "images/a.png", "images/b.PNG")
+    content = {
+        "images": [
+            {"id": 0, "file_name": "images/a.png", "width": 60, "height": 40} | (image or {}),
+            {"id": 7, "file_name": "C:\\gone\\B.png"},
+        ],
+        "annotations": [
+            {"id": 0, "image_id": 0, "category_id": 90, "bbox": [1, 2, 10.5, 20]} | (box or {})
+        ],
+        "categories": [
+            {"id": 90, "name": "短路", "supercategory": "all"},
+            {"id": 0, "name": "all"},
+            {"id": 4, "name": "open"},
+        ],
+    }
+    (root / file).write_text(json.dumps(content, ensure_ascii=False), "utf-8-sig")
+    return root
+
+
+def deeppcb(root, labels="1 2 11 22 3\n"):
+    pictures(root, "g1/1/10_test.jpg", "g1/1/10_temp.jpg")
+    (root / "test.txt").write_text("g1/1/10.jpg g1/10.txt\n")
+    (root / "g1/10.txt").write_bytes(labels.encode())
+    return root
+
+
+def voc(root, corner="1", prefix=""):
+    pictures(root, "images/a.jpg")
+    (root / "a.xml").write_text(
+        f"{prefix}<annotation><filename>old</filename><object><name> spur </name>"
+        f"<bndbox><xmin>{corner}"
+        "</xmin><ymin>2</ymin><xmax>11</xmax><ymax>22</ymax></bndbox></object></annotation>"
+    )
+    return root
+
+
+def test_coco_keeps_its_ids_and_names_through_the_manifest(tmp_path):
+    write_manifest(tmp_path / "m.json", read_dataset(coco(tmp_path / "set", file="val2024.json")))
+    dataset = read_manifest(tmp_path / "m.json")
+    assert list(dataset.classes.items()) == [("open", 4), ("短路", 90)]
+    assert [(image.file, image.boxes, image.side) for image in dataset.images] == [
+        ("images/a.png", [Box(1, 2, 11.5, 22, "短路")], "validation"),
+        ("images/b.PNG", [], "validation"),
+    ]
+
+
+def test_references_are_found_and_unlabelled_images_are_not_clean(tmp_path):
+    pictures(coco(tmp_path), "Golden/a.jpg", "images/b_temp.png", "images/c.png", "images/._a.png")
+    dataset = read_dataset(tmp_path)
+    assert [image.reference for image in dataset.images] == ["Golden/a.jpg", "images/b_temp.png"]
+    assert dataset.notes == [
+        f"1 images have no labels and are left out, such as {tmp_path}/images/c.png"
+    ]
+
+
+def test_a_box_over_the_edge_is_cut_and_reported(tmp_path):
+    dataset = read_dataset(coco(tmp_path, box={"bbox": [50, -1, 20, 11]}))
+    assert dataset.images[0].boxes[0][:4] == (50, 0, 60, 10)
+    assert "1 boxes reached over" in dataset.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"image": {"file_name": "lost.png"}}, r"labels.json: its image lost.png is not in"),
+        ({"image": {"file_name": "../outside.png"}}, "is not in"),
+        ({"image": {"file_name": "b.png"}}, "labelled twice"),
+        ({"image": {"width": 40, "height": 60}}, r"a.png: is 60×40 .* says 40×60"),
+        ({"image": {"id": 7}}, "same id"),
+        ({"box": {"category_id": 5}}, "category 5"),
+        ({"box": {"bbox": [1, 2, 3]}}, r"annotations.0.bbox"),
+        ({"box": {"bbox": [9, 9, -3, 4]}}, "inverted"),
+        ({"box": {"bbox": [70, 9, 3, 4]}}, "outside"),
+        ({"box": {"bbox": [float("nan"), 9, 3, 4]}}, "empty"),
+    ],
+)
+def test_bad_coco(tmp_path, change, message):
+    pictures(tmp_path, "outside.png")
+    with pytest.raises(InputError, match=message):
+        read_dataset(coco(tmp_path / "set", **change))
+
+
+@pytest.mark.parametrize(
+    "text", ["1 2 11 22 3", "\ufeff1,2,11,22,3\r\n\r\n", "\n1.0\t2; 11  22 3 \n"]
+)
+def test_deeppcb_as_people_save_it(tmp_path, text):
+    [image] = read_dataset(deeppcb(tmp_path, text)).images
+    assert image.boxes == [Box(1, 2, 11, 22, "mousebite")]
+    assert (image.reference, image.board, image.side) == ("g1/1/10_temp.jpg", "g1", "test")
+
+
+@pytest.mark.parametrize(
+    "line", ["1 2 3 4", "1 2 3 4 0", "1 2 3 4 7", "1 2 3 4 1.5", "x1 y1 x2 y2 type"]
+)
+def test_a_bad_deeppcb_line_is_named(tmp_path, line):
+    with pytest.raises(InputError, match=r"10.txt, line 2: expected"):
+        read_dataset(deeppcb(tmp_path, f"1 2 3 4 1\n{line}"))
+
+
+@pytest.mark.parametrize(
+    ("lost", "message"), [("g1/10.txt", "10.txt is missing"), ("g1/1/10_test.jpg", "10_test.jpg")]
+)
+def test_a_deleted_file_is_named(tmp_path, lost, message):
+    pictures(deeppcb(tmp_path), "g1/1/11_test.jpg")
+    (tmp_path / lost).unlink()
+    with pytest.raises(InputError, match=message):
+        read_dataset(tmp_path)
+
+
+def test_voc_with_its_lists(tmp_path):
+    (voc(tmp_path) / "trainval.txt").write_text("a\n")
+    (tmp_path / "val.txt").write_text("a\r\n")
+    [image] = read_dataset(tmp_path).images
+    assert (image.boxes, image.side) == ([Box(1, 2, 11, 22, "spur")], "validation")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"corner": "1,5"}, "xmin> should be a number"),
+        ({"corner": "&e;", "prefix": '<!DOCTYPE a [<!ENTITY e "1">]>'}, "not valid XML"),
+    ],
+)
+def test_bad_voc(tmp_path, change, message):
+    with pytest.raises(InputError, match=rf"a.xml: .*{message}"):
+        read_dataset(voc(tmp_path, **change))
+
+
+def test_a_missing_or_unknown_folder(tmp_path):
+    with pytest.raises(InputError, match="nowhere: no such folder"):
+        read_dataset(tmp_path / "nowhere")
+    with pytest.raises(InputError, match="found no labels"):
+        read_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "sides", "boxes", "references"),
+    [
+        ("deeppcb", {"train": 1000, "test": 500}, 10_013, 1500),
+        ("pku", {None: 30}, 115, 3),
+        ("neu-det", {None: 1770, "validation": 30}, 4189, 0),
+    ],
+)
+def test_public_sets(public, name, sides, boxes, references):
+    dataset = read_labels(public(name))
+    assert Counter(image.side for image in dataset.images) == sides
+    assert sum(len(image.boxes) for image in dataset.images) == boxes
+    assert len({image.reference for image in dataset.images} - {None}) == references
+    assert len(dataset.classes) == 6

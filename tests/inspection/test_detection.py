@@ -1,0 +1,87 @@
+"""Tiling, merging and verdicts, with a blob finder standing in for a trained network."""
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pcb_models.inspection import merging
+from pcb_models.inspection.inspector import Findings, examine, judge
+from pcb_models.inspection.merging import Detections, merge
+from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.inspection.tiling import detect
+
+
+def blobs(pixels):
+    assert pixels.shape[1] % 32 == pixels.shape[2] % 32 == 0
+    stats = cv2.connectedComponentsWithStats((pixels[0, ..., 0] > 127).astype(np.uint8))[2][1:, :4]
+    stats[:, 2:] += stats[:, :2]
+    return stats[None].astype(np.float32), np.full((1, len(stats), 1), 0.9, np.float32)
+
+
+@given(st.integers(257, 700), st.integers(257, 700), st.integers(8, 44))
+def test_each_defect_gives_one_whole_box_on_seams_and_corners_too(height, width, side):
+    pixels, expected = np.zeros((height, width, 1), np.uint8), []
+    for y in range(1, height - side, side + 3):
+        for x in range(1, width - side, side + 3):
+            pixels[y : y + side, x : x + side] = 255
+            expected.append([x, y, x + side, y + side])
+    assert sorted(detect(blobs, pixels, 256, 64).boxes.round().tolist()) == sorted(expected)
+
+
+def test_merging_votes_within_a_class_only():
+    boxes = np.array([[0, 0, 40, 40], [4, 0, 44, 40], [100, 0, 140, 40]], np.float32)
+    found = merge(boxes, np.array([[0.75, 0.1], [0.25, 0], [0.5, 0.0001]], np.float32))
+    assert found.boxes.tolist() == [[1, 0, 41, 40], [100, 0, 140, 40], [0, 0, 40, 40]]
+    assert found.labels.tolist() == [0, 0, 1]
+
+
+def test_a_cap_that_is_hit_is_reported(monkeypatch):
+    monkeypatch.setattr(merging, "MOST_CANDIDATES", 2)
+    boxes = np.array([[x, 0, x + 5, 5] for x in (0, 10, 20)], np.float32)
+    findings = Findings(merge(boxes, np.array([[0.9], [0.8], [0.7]], np.float32)))
+    assert "left out" in judge(findings, np.array([0.5])).reason
+    assert judge(findings, np.array([0.75])).reason is None
+
+
+@pytest.mark.parametrize(
+    "preprocessing", [Preprocessing(False, False, 0.5), Preprocessing(True, False, long_side=640)]
+)
+def test_boxes_come_back_in_the_files_own_pixels(preprocessing):
+    image = np.zeros((201, 403), np.uint8)
+    image[100:140, 300:360] = 255
+    boxes = examine(blobs, preprocessing, image, None).candidates.boxes
+    assert boxes[0].tolist() == pytest.approx([300, 100, 360, 140], abs=1.5)
+
+
+@pytest.mark.parametrize(
+    ("score", "doubt", "verdict"),
+    [
+        (0.5, None, "reject"),
+        (0.45, None, "review"),
+        (0.3, None, "pass"),
+        (0.3, "?", "review"),
+        (0.6, "?", "reject"),
+    ],
+)
+def test_verdicts(score, doubt, verdict):
+    found = Detections(np.zeros((1, 4)), np.array([score]), np.array([1]))
+    result = judge(Findings(found, doubt), np.array([0.1, 0.5]))
+    assert (result.verdict, len(result.detections.scores)) == (verdict, verdict == "reject")
+
+
+def test_what_cannot_be_judged_never_passes():
+    rng = np.random.default_rng(0)
+    image, other = (
+        cv2.resize(rng.integers(0, 120, (16, 16), np.uint8), (128, 128)) for _ in range(2)
+    )
+
+    def verdict(image, reference, needed=True):
+        return judge(
+            examine(blobs, Preprocessing(False, needed), image, reference), np.array([0.5])
+        ).verdict
+
+    assert verdict(image, image) == verdict(image, None, needed=False) == "pass"
+    assert verdict(image, None) == verdict(image, other) == "review"
+    assert verdict(image * 0, None, needed=False) == "review"

@@ -1,0 +1,49 @@
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from pcb_models.errors import InputError
+from pcb_models.inspection.images import has_colour, read_image, write_image
+
+RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("bits", [12, 16])
+def test_deep_images_equal_their_8_bit_twin(tmp_path, suffix, bits):
+    path = tmp_path / f"deep{suffix}"
+    Image.fromarray((RAMP / 255 * (2**bits - 1)).round().astype(np.uint16)).save(path)
+    assert np.array_equal(read_image(path), RAMP)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
+def test_red_stays_red(tmp_path, mode):
+    Image.new("RGB", (8, 4), (255, 0, 0)).convert(mode).save(tmp_path / "電路板.PNG")
+    assert read_image(tmp_path / "電路板.PNG").tolist() == [[[255, 0, 0]] * 8] * 4
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    stored, exif = np.zeros((16, 48), np.uint8), Image.Exif()
+    stored[:8, :8], exif[0x0112] = 255, 6  # shown a quarter turn clockwise
+    Image.fromarray(stored).save(tmp_path / "a.jpg", exif=exif)
+    shown = read_image(tmp_path / "a.jpg")
+    assert shown.shape == (48, 16)
+    assert shown[:8, 8:].min() > 200
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp", ".tif"])
+@pytest.mark.parametrize("share", [0, 0.6])
+def test_a_cut_file_is_named(tmp_path, suffix, share):
+    path = tmp_path / f"cut{suffix}"
+    write_image(path, np.random.default_rng(0).integers(0, 256, (200, 200), np.uint8))
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(InputError, match=rf"cut\{suffix}: broken image"):
+        read_image(path)
+
+
+def test_grey_in_three_channels_is_grey():
+    image = cv2.cvtColor(RAMP, cv2.COLOR_GRAY2RGB)
+    assert not has_colour(image)
+    image[3, 3] = 200, 20, 20
+    assert has_colour(image)

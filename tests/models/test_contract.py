@@ -1,0 +1,126 @@
+"""What every variant must do."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from pcb_models.config import ARCHITECTURES, Architecture, ModelConfig
+from pcb_models.detector import Detector
+from pcb_models.export import ParityError, as_network, check_parity, write_onnx
+from pcb_models.heads.boxes import Targets
+from pcb_models.inspection.runtime import onnx_network
+from pcb_models.layers.conv import RepConv, fused, warm_up_statistics
+from pipelines.studies.definition import load_study
+
+STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.yaml"))
+VARIANTS = {design: name for name, design in ARCHITECTURES.items()}
+for path in STUDIES:
+    for trial in load_study(path, {})[1]:
+        VARIANTS.setdefault(trial.params.model.architecture, trial.variant)
+
+
+def noise(*shape):
+    return torch.randint(0, 256, shape, dtype=torch.uint8)
+
+
+def settled(config):
+    """A model whose BatchNorm layers have statistics, scales and shifts of their own."""
+    torch.manual_seed(0)
+    model = Detector(config)
+    warm_up_statistics(model, 0)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            torch.nn.init.uniform_(module.weight, 0.3, 0.7)
+            torch.nn.init.uniform_(module.bias, 0, 0.5)
+    with torch.no_grad():
+        model(noise(4, 96, 96, config.planes))
+    return model
+
+
+@pytest.mark.parametrize("design", VARIANTS, ids=VARIANTS.values())
+def test_variant(design):
+    model = settled(ModelConfig(design, classes=3, colour=False, reference=True)).eval()
+    pixels = noise(2, 64, 96, 2)
+    merged = fused(model)
+    with torch.no_grad():
+        torch.testing.assert_close(merged(pixels), model(pixels), atol=2e-3, rtol=1e-3)
+    assert all(m.point is None for m in merged.modules() if isinstance(m, RepConv))
+    torch.testing.assert_close(fused(merged).state_dict(), merged.state_dict(), atol=0, rtol=0)
+
+    model.train()(pixels[:1])  # the fast recipe often has a single, quilted image
+    boxes = torch.tensor([[[10.0, 12, 40, 44]], [[50, 5, 90, 60]]])
+    for targets in (
+        Targets(boxes, torch.tensor([[0], [2]])),
+        Targets(0 * boxes, torch.full((2, 1), -1)),
+    ):
+        model.train().zero_grad()
+        loss = model.head.loss(model(pixels), targets)
+        loss.backward()
+        assert loss.isfinite()
+        # Also for an empty batch, or DDP would wait for the missing gradient.
+        assert [
+            n for n, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()
+        ] == []
+
+
+EXPORTED = {name: ARCHITECTURES[name] for name in ("yolo-ums", "yolo11n")} | {
+    "edge stream": Architecture("yolov5n", edge_stream=True)
+}
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        d if d in EXPORTED.values() else pytest.param(d, marks=pytest.mark.slow)
+        for d in VARIANTS | dict.fromkeys(EXPORTED.values())
+    ],
+    ids=lambda design: VARIANTS.get(design, "edge stream"),
+)
+def test_onnx_gives_the_same_boxes_at_any_size(design, tmp_path):
+    model = settled(ModelConfig(design, classes=2, colour=True, reference=True)).eval()
+    write_onnx(fused(model), tmp_path / "model.onnx")
+    images = [noise(*shape, 6).numpy() for shape in ((1, 128, 128), (1, 64, 224), (3, 160, 32))]
+    report = check_parity(
+        as_network(model), {"onnx": onnx_network(tmp_path / "model.onnx", 1)}, images
+    )
+    assert report["onnx"]["box"] < 0.1
+
+
+@pytest.mark.parametrize("damage", [0.5, np.nan])
+def test_parity_notices_one_moved_box(damage):
+    network = as_network(Detector(ModelConfig(ARCHITECTURES["yolo11n"])).eval())
+
+    def damaged(pixels):
+        boxes, scores = network(pixels)
+        boxes[0, 7, 2] += damage
+        return boxes, scores
+
+    with pytest.raises(ParityError, match="damaged"):
+        check_parity(network, {"damaged": damaged}, [noise(1, 64, 64, 3).numpy()])
+
+
+@pytest.mark.parametrize("colour", [False, True])
+@pytest.mark.parametrize("reference", [False, True])
+def test_every_input_plane_counts(colour, reference):
+    model = settled(ModelConfig(ARCHITECTURES["yolo11n"], 1, colour, reference)).eval()
+    pixels = noise(1, 32, 32, model.config.planes)
+    for plane in range(model.config.planes):
+        changed = pixels.clone()
+        changed[..., plane] //= 2
+        assert not torch.equal(model(changed)[0], model(pixels)[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "switch"),
+    [
+        ("yolov5s", {"aifi": True}),
+        ("yolo11n", {"fusion": "concat"}),
+        ("yolo-ums", {"edge_stream": True}),
+    ],
+)
+def test_a_switch_without_effect_is_refused(name, switch):
+    with pytest.raises(ValueError, match=next(iter(switch))):
+        dataclasses.replace(ARCHITECTURES[name], **switch)

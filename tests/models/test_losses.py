@@ -1,0 +1,134 @@
+"""Assigners and losses against cases small enough to work out by hand."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from pcb_models.heads.anchor_based import AnchorBasedHead, match
+from pcb_models.heads.anchor_free import AnchorFreeHead
+from pcb_models.heads.anchors import STANDARD, fit_anchors, matched_share
+from pcb_models.heads.boxes import Targets, complete_iou
+from pcb_models.heads.task_aligned import assign
+
+LN2 = math.log(2)
+
+
+def tensor(values):
+    return torch.tensor(values, dtype=torch.float32)
+
+
+def targets(boxes, labels):
+    return Targets(tensor([boxes]), torch.tensor([labels]))
+
+
+def test_complete_iou():
+    # Two 2×2 squares one pixel apart each way: IoU 1/7, centres √2 apart, diagonal √18.
+    assert complete_iou(tensor([0, 0, 2, 2]), tensor([1, 1, 3, 3])) == pytest.approx(
+        1 / 7 - 2 / 18, abs=1e-6
+    )
+    # One centre, 4×2 against 2×2: IoU 1/2, and only the shapes differ.
+    v = 4 / math.pi**2 * (math.atan(2) - math.atan(1)) ** 2
+    assert complete_iou(tensor([0, 0, 4, 2]), tensor([1, 0, 3, 2])) == pytest.approx(
+        0.5 - v * v / (0.5 + v)
+    )
+    # Apart: centres 4 apart, enclosed by 6×2.
+    assert complete_iou(tensor([0, 0, 2, 2]), tensor([4, 0, 6, 2])) == pytest.approx(-16 / 40)
+
+
+def test_task_aligned_weights():
+    # Two points inside. One predicts the box itself with score 1/4: t = 1/2. The other predicts
+    # a concentric square of 0.64 of its area with score 1: t = 0.64⁶. The third is on the edge.
+    points = tensor([[8, 8], [12, 12], [20, 10]])
+    boxes = tensor([[[0, 0, 20, 20], [2, 2, 18, 18], [0, 0, 20, 20]]])
+    scores = tensor([[[0, 0.25], [0, 1], [0, 1]]])
+    weight = assign(scores, boxes, points, targets([[0, 0, 20, 20]], [1])).weight
+    assert weight[0].tolist() == pytest.approx([1, 0.64**6 / 0.5, 0], abs=1e-5)
+
+
+def test_only_the_ten_best_points_are_positive():
+    points = torch.stack([torch.arange(1.0, 15), torch.full((14,), 5.0)], 1)
+    boxes, scores = tensor([[[0, 0, 20, 20]] * 14]), torch.linspace(0.1, 0.9, 14).view(1, 14, 1)
+    weight = assign(scores, boxes, points, targets([[0, 0, 20, 20]], [0])).weight
+    assert (weight[0] > 0).tolist() == [False] * 4 + [True] * 10
+
+
+def test_a_contested_point_goes_to_the_box_it_overlaps_most():
+    truth = targets([[0, 0, 30, 30], [0, 0, 20, 20], [0, 0, 21, 21]], [0, 0, -1])
+    found = assign(tensor([[[0.5]]]), tensor([[[0, 0, 21, 21]]]), tensor([[10, 10]]), truth)
+    assert found.owner.item() == 1  # the third box is only padding
+
+
+def test_a_box_between_the_points_is_still_learned():
+    found = assign(
+        tensor([[[0.5]]]),
+        tensor([[[5, 5, 11, 11]]]),
+        tensor([[4, 4]]),
+        targets([[5, 5, 11, 11]], [0]),
+    )
+    assert found.weight.item() == pytest.approx(1)
+
+
+def test_anchor_free_loss():
+    # One cell a level; of the points (4, 4), (8, 8) and (16, 16) the box holds the first alone.
+    # Each of its sides has half its weight on bin 1 and half on bin 2: 12 px. The true sides are
+    # 1.5 cells too, so the box term is 0, the weight is 1 and each side's cross-entropy is ln 2.
+    # The box is off centre so that it excludes (8, 8): its right and lower sides are half a cell.
+    levels = [torch.zeros(1, 64 + 2, 1, 1) for _ in range(3)]
+    sides = torch.full((4, 16), -40.0)
+    sides[:2, 1:3] = 0
+    sides[2:, 0:2] = 0
+    levels[0][0, :64, 0, 0] = sides.flatten()
+    head = AnchorFreeHead([8] * 3, 2)
+    assert head.decode(levels)[0][0, 0].tolist() == pytest.approx([-8, -8, 8, 8])
+    # All six class logits are 0, and cost ln 2 each whatever their target.
+    loss = head.loss(levels, targets([[-8, -8, 8, 8]], [1]))
+    assert loss.item() == pytest.approx(0.5 * 6 * LN2 + 1.5 * LN2, rel=1e-4)
+
+    # Against 1.75 cells left and up, the IoU is (16/18)², with centres √2 apart on a diagonal of
+    # 18√2. That CIoU is also the weight, which is below 1 and so does not divide.
+    ciou = (16 / 18) ** 2 - 2 / 648
+    loss = head.loss(levels, targets([[-10, -10, 8, 8]], [1]))
+    assert loss.item() == pytest.approx(3 * LN2 + ciou * (7.5 * (1 - ciou) + 1.5 * LN2), rel=1e-4)
+
+
+def test_anchor_matching():
+    anchors = tensor([[10, 10], [5, 40], [30, 60]])
+    # Both boxes are 20×20. The first is centred at cell (2.25, 1.75), the second at (0.25, 3.75).
+    truth = targets([[8, 4, 28, 24], [-8, 20, 12, 40]], [0, 0])
+    cells, positive = match(truth, anchors, stride=8, rows=4, columns=4)
+    assert cells[0, 0].tolist() == [[2, 1], [1, 1], [2, 2]]
+    assert positive[0, 0].tolist() == [[True, False, True]] * 3  # a factor of exactly 4 is out
+    assert positive[0, 1].any(1).tolist() == [True, False, False]  # no neighbours off the grid
+
+
+def test_anchor_based_loss():
+    # One cell a level, and only the first anchor, 8×8, fits the 4×4 box. With raw outputs of 0 it
+    # predicts [0, 0, 8, 8]: CIoU 1/4. Its objectness logit is 1; every other logit is 0.
+    head = AnchorBasedHead([8] * 3, 2, ((8, 8), *[(500, 500)] * 8))
+    levels = [torch.zeros(1, 3 * 7, 1, 1) for _ in range(3)]
+    levels[0][0, 4] = 1
+    boxes, scores = head.decode(levels)
+    assert boxes[0, 0].tolist() == [0, 0, 8, 8]
+    assert scores[0, 0].tolist() == pytest.approx([0.5 / (1 + math.exp(-1))] * 2)
+
+    def objectness(target):
+        first = (math.log(1 + math.e) - target + 2 * LN2) / 3
+        return 4 * first * (8 / 640) ** 2 + LN2 * (16 / 640) ** 2 + 0.4 * LN2 * (32 / 640) ** 2
+
+    classes = 0.5 * 2 / 80 * LN2
+    loss = head.loss(levels, targets([[2, 2, 6, 6]], [1]))
+    assert loss.item() == pytest.approx(0.05 * 0.75 + objectness(0.25) + classes, rel=1e-5)
+    # A second box of CIoU 1 in the same cell: the box term is a mean, the target a maximum.
+    loss = head.loss(levels, targets([[0, 0, 8, 8], [2, 2, 6, 6]], [1, 1]))
+    assert loss.item() == pytest.approx(0.05 * 0.375 + objectness(1) + classes, rel=1e-5)
+
+
+def test_anchors_fit_boxes_that_the_standard_ones_miss():
+    sizes = np.random.default_rng(0).uniform([2, 150], [4, 300], (200, 2))
+    anchors = fit_anchors(sizes)
+    assert matched_share(sizes, STANDARD) == 0
+    assert matched_share(sizes, anchors) == 1
+    assert np.prod(anchors, 1).tolist() == pytest.approx(sorted(np.prod(anchors, 1)), rel=0.05)
+    assert len(fit_anchors(sizes[:1])) == 9

@@ -1,0 +1,66 @@
+import os
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+from running import press_ctrl_c, run, write_params
+
+
+def works(*command):
+    return shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0
+
+
+@pytest.fixture(scope="session")
+def offline():
+    """A command prefix that leaves only the loopback interface, where the system allows it."""
+    prefix = [
+        "unshare",
+        "--net",
+        "--map-root-user",
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$@"',
+        "sh",
+    ]
+    return prefix if works(*prefix, "true") else []
+
+
+@pytest.fixture(scope="session")
+def first_run(tmp_path_factory, boards, offline):
+    """A new workspace: one `dvc repro` stopped by Ctrl-C, then a whole one, on two workers."""
+    scratch = tmp_path_factory.mktemp("pipeline")
+    root, trace = scratch / "a line", scratch / "network.log"
+    author = {
+        f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")
+    }
+    run(scratch, "pcb", "init", root, "--data", boards, env=author)
+    write_params(root, {"train.workers": 2})
+    stopped = run(root, "dvc", "repro", wrapper=offline, status=None, on=("step 20/", press_ctrl_c))
+    strace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-e",
+        "trace=bind,connect,listen",
+        "-yy",
+        "-o",
+        trace,
+    ]
+    traced = works(*strace, "true")
+    whole = run(root, "dvc", "repro", wrapper=offline + (strace if traced else []))
+    return SimpleNamespace(
+        root=root, stopped=stopped, whole=whole, network=traced and trace.read_text()
+    )
+
+
+@pytest.fixture
+def workspace(first_run, tmp_path, monkeypatch):
+    """A copy of it, registry included, that a test may change."""
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+        monkeypatch.delitem(os.environ, name, raising=False)
+    root = tmp_path / "copy"
+    shutil.copytree(first_run.root, root, symlinks=True)
+    monkeypatch.chdir(root)
+    return root
