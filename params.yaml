@@ -19,7 +19,7 @@ model:
 
 train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
-  steps: 2000 # updates of the weights; more take longer and score better
+  steps: 1800 # updates of the weights; more take longer and score better
   epochs: null # if set, replaces steps
   batch: auto # crops a step, over all workers
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes

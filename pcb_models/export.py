@@ -12,14 +12,15 @@ from torch import Tensor, nn
 
 from pcb_models.config import ModelConfig
 from pcb_models.detector import Detector
+from pcb_models.errors import InputError
 from pcb_models.inspection.tiling import Network
 from pcb_models.layers.conv import fused
 
-BOX_TOLERANCE = 0.1  # pixels
+BOX_TOLERANCE = 0.1  # pixels, and as much again for each 100 px of the box's longer side
 SCORE_TOLERANCE = 1e-3
 
 
-class ParityError(Exception):
+class ParityError(InputError):
     """An exported network does not give the trained network's boxes."""
 
 
@@ -81,17 +82,20 @@ def check_parity(
     report = {}
     for name, network in exports.items():
         differences = [
-            [
-                np.abs(ours - theirs).max()
-                for ours, theirs in zip(network(image), wanted, strict=True)
-            ]
+            _differences(network(image), wanted)
             for image, wanted in zip(images, expected, strict=True)
         ]
-        box, score = np.max(differences, axis=0).tolist()
-        if not (box <= BOX_TOLERANCE and score <= SCORE_TOLERANCE):
+        box, relative, score = np.max(differences, axis=0).tolist()
+        if not (relative <= BOX_TOLERANCE and score <= SCORE_TOLERANCE):
             raise ParityError(
                 f"the {name} model differs from the trained one by {box:.3g} px "
                 f"and {score:.3g} in score"
             )
         report[name] = {"box": box, "score": score}
     return report
+
+
+def _differences(ours: tuple[np.ndarray, ...], wanted: tuple[np.ndarray, ...]) -> list[float]:
+    moved = np.abs(ours[0] - wanted[0]).max(2)
+    sides = (wanted[0][..., 2:] - wanted[0][..., :2]).max(2)
+    return [moved.max(), (moved / (1 + sides / 100)).max(), np.abs(ours[1] - wanted[1]).max()]

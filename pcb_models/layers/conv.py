@@ -1,7 +1,7 @@
 """Convolution blocks and their reparameterization."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import torch
@@ -20,12 +20,16 @@ def batch_norm(width: int) -> nn.BatchNorm2d:
     return nn.BatchNorm2d(width, eps=1e-3, momentum=MOMENTUM)
 
 
-def warm_up_statistics(model: nn.Module, step: int) -> None:
-    """A plain mean over the first steps; else the initial variance of 1 spoils a short run."""
-    if step * MOMENTUM < 1:
-        for module in model.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.momentum = max(MOMENTUM, 1 / (step + 1))
+@torch.no_grad()
+def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Replaces BatchNorm's running statistics, which lag behind the weights, by a plain mean."""
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    for seen, batch in enumerate(batches, 1):
+        for norm in norms:
+            norm.momentum = 1 / seen
+        model(batch)
+    for norm in norms:
+        norm.momentum = MOMENTUM
 
 
 def upsample(x: Tensor, factor: int = 2) -> Tensor:

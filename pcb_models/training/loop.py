@@ -16,10 +16,11 @@ from pcb_models.config import ModelConfig
 from pcb_models.detector import Detector
 from pcb_models.errors import InputError
 from pcb_models.export import as_network
+from pcb_models.heads.boxes import Targets
 from pcb_models.inspection.merging import Detections
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.tiling import detect
-from pcb_models.layers.conv import fused, warm_up_statistics
+from pcb_models.layers.conv import fused, measure_statistics
 from pcb_models.training import ranks
 from pcb_models.training.averaging import update_average
 from pcb_models.training.batches import collate, quilts
@@ -34,6 +35,7 @@ from pcb_models.training.shards import Example
 REPORT_EVERY = 10
 CHECKPOINT_SECONDS = 120
 GRADIENT_LIMIT = 10.0
+STATISTICS_BATCHES = 16
 
 
 class Validation(NamedTuple):
@@ -113,14 +115,11 @@ class Trainer:
     def step(self, step: int) -> Tensor:
         """One update from the global batch. Returns this rank's part of the mean loss."""
         recipe = self.recipe
-        warm_up_statistics(self.model, step)
-        own = [self.sample(step, index) for index in ranks.own_share(recipe.batch)]
-        passes = -(-len(own) // self.hardware.images_per_pass(recipe.pass_size, recipe.crop))
+        passes = self._passes(step)
         total = torch.zeros((), device=self.hardware.device)
-        for number in range(passes):
-            samples = own[number::passes]
-            pixels, targets = collate(quilts(samples, recipe.quilt), self.hardware.device)
-            more = number < passes - 1
+        for samples in passes:
+            pixels, targets = self._tensors(samples)
+            more = samples is not passes[-1]
             with self.parallel.no_sync() if self.parallel and more else contextlib.nullcontext():
                 with self.hardware.autocast():
                     levels = (self.parallel or self.model)(pixels)
@@ -136,13 +135,29 @@ class Trainer:
             update_average(self.models["average"], self.model, step + 1)
         return total / recipe.batch
 
+    def _passes(self, step: int) -> list[list[Example]]:
+        """This rank's samples, in as few forward passes as memory allows."""
+        recipe = self.recipe
+        own = [self.sample(step, index) for index in ranks.own_share(recipe.batch)]
+        count = -(-len(own) // self.hardware.images_per_pass(recipe.pass_size, recipe.crop))
+        return [own[number::count] for number in range(count)]
+
+    def _tensors(self, samples: list[Example]) -> tuple[Tensor, Targets]:
+        return collate(quilts(samples, self.recipe.quilt), self.hardware.device)
+
     def _finite(self) -> bool:
         total = torch.stack([t.float().sum() for t in self.model.state_dict().values()]).sum()
         return bool(ranks.summed(total).isfinite())
 
     def _validate(self) -> dict[str, float]:
         """Scores the weights, and keeps them if none did better."""
-        candidate = self.models["average" if "average" in self.models else "raw"]
+        if "average" in self.models:
+            candidate = self.models["average"]
+        else:
+            candidate = self.model
+            steps = range(self.recipe.steps, self.recipe.steps + STATISTICS_BATCHES)
+            with self.hardware.autocast():
+                measure_statistics(candidate, (self._tensors(self._passes(s)[0])[0] for s in steps))
         ranks.share_statistics(candidate)
         scores: dict[str, float] = {}
         if self.validation is not None:

@@ -17,15 +17,20 @@ from ray.util.queue import Empty, Queue
 from pcb_models.errors import InputError
 from pipelines.job import Job
 from pipelines.services.cluster import Resources, local_cluster
-from pipelines.services.rendezvous import PrivateTorchConfig
+from pipelines.services.rendezvous import LocalTorchConfig
 
 Listener = Callable[[dict[str, float]], None]
+
+FEWEST_IN_A_QUILT = 12
 
 
 def train(job: Job, workers: int, storage: Path, listener: Listener) -> Path:
     """Runs the job, or what is left of it, and returns its last checkpoint."""
+    storage = storage.resolve()
     if workers > job.recipe.batch:
         raise InputError(f"train.workers is {workers}, but train.batch is only {job.recipe.batch}")
+    if job.recipe.batch // workers < min(FEWEST_IN_A_QUILT, job.recipe.quilt**2) and workers > 1:
+        print(f"note: under {FEWEST_IN_A_QUILT} crops a worker cost accuracy; raise train.batch")
     with local_cluster() as resources:
         threads = threads_per_worker(workers, resources)
         # Ray's own reports are barriers that reach only its controller, so metrics go by a queue.
@@ -33,7 +38,9 @@ def train(job: Job, workers: int, storage: Path, listener: Listener) -> Path:
         trainer = TorchTrainer(
             _work,
             train_loop_config={"job": job, "threads": threads, "messages": messages},
-            torch_config=PrivateTorchConfig("nccl" if resources.gpus else "gloo"),
+            torch_config=LocalTorchConfig(
+                "nccl" if resources.gpus else "gloo", folder=str(storage / job.identity)
+            ),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers,
                 use_gpu=resources.gpus > 0,
@@ -41,7 +48,7 @@ def train(job: Job, workers: int, storage: Path, listener: Listener) -> Path:
             ),
             run_config=ray.train.RunConfig(
                 name=job.identity,
-                storage_path=str(storage.resolve()),
+                storage_path=str(storage),
                 checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
                 failure_config=FailureConfig(max_failures=2, controller_failure_limit=2),
             ),

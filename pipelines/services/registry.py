@@ -12,6 +12,7 @@ from pcb_models.inspection.bundle import Bundle
 from pipelines.services.tracking import connect, tracking_uri
 from pipelines.workspace import Workspace
 
+FORMAT = 1  # of a version's tags
 BUNDLE_TAG = "bundle"
 
 
@@ -47,7 +48,7 @@ class Registry:
     def add(self, source: str, run_id: str, tags: dict[str, Any], description: str) -> Version:
         if not self.client.search_registered_models(f"name = '{self.name}'"):
             self.client.create_registered_model(self.name)
-        texts = {key: str(value) for key, value in tags.items()}
+        texts = {key: str(value) for key, value in (tags | {"format": FORMAT}).items()}
         return _version(
             self.client.create_model_version(
                 self.name, source, run_id, texts, description=description

@@ -12,7 +12,7 @@ from pcb_models.detector import Detector
 from pcb_models.export import ParityError, as_network, check_parity, write_onnx
 from pcb_models.heads.boxes import Targets
 from pcb_models.inspection.runtime import onnx_network
-from pcb_models.layers.conv import RepConv, fused, warm_up_statistics
+from pcb_models.layers.conv import RepConv, fused, measure_statistics
 from pipelines.studies.definition import load_study
 
 STUDIES = sorted((Path(__file__).parents[2] / "studies").glob("*.yaml"))
@@ -30,13 +30,11 @@ def settled(config):
     """A model whose BatchNorm layers have statistics, scales and shifts of their own."""
     torch.manual_seed(0)
     model = Detector(config)
-    warm_up_statistics(model, 0)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             torch.nn.init.uniform_(module.weight, 0.3, 0.7)
             torch.nn.init.uniform_(module.bias, 0, 0.5)
-    with torch.no_grad():
-        model(noise(4, 96, 96, config.planes))
+    measure_statistics(model, [noise(4, 96, 96, config.planes)])
     return model
 
 

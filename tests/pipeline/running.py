@@ -9,7 +9,7 @@ import sysconfig
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import NamedTemporaryFile
 
 import psutil
 import yaml
@@ -49,7 +49,7 @@ def run(folder, program, *arguments, wrapper=(), env=None, status=0, on=None):
     }
     inherited.pop("CI", None)  # it would hide telemetry, which libraries turn off under CI
     command = [*wrapper, str(SCRIPTS / program), *map(str, arguments)]
-    with TemporaryFile("a+") as log:
+    with NamedTemporaryFile() as log:
         process = subprocess.Popen(
             command,
             cwd=folder,
@@ -65,8 +65,7 @@ def run(folder, program, *arguments, wrapper=(), env=None, status=0, on=None):
                 assert time.monotonic() < deadline, "the command hangs"
                 with contextlib.suppress(psutil.Error):
                     seen |= set(psutil.Process(process.pid).children(recursive=True))
-                log.seek(0)
-                if on and on[0] in log.read():
+                if on and on[0] in Path(log.name).read_text(errors="replace"):
                     on, action = None, on[1]
                     action(process)
                 time.sleep(0.2)
@@ -75,8 +74,7 @@ def run(folder, program, *arguments, wrapper=(), env=None, status=0, on=None):
             process.kill()
             for child in filter(_alive, seen):
                 child.kill()
-        log.seek(0)
-        outcome = Outcome(process.returncode, log.read(), survivors)
+        outcome = Outcome(process.returncode, Path(log.name).read_text(errors="replace"), survivors)
     assert status in (None, outcome.status), outcome.output
     return outcome
 

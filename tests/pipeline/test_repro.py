@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
@@ -156,3 +157,16 @@ def test_the_other_models_reach_a_bundle(workspace, offline, name):
     bundle = Bundle.read(workspace / "outputs/bundle")
     assert bundle.name == name
     assert bundle.parity["onnx"]["box"] < 0.1
+
+
+@pytest.mark.slow
+def test_a_wheel_does_the_same_job(tmp_path, boards, offline):
+    checkout, site = Path(__file__).parents[2], tmp_path / "site"
+    run(tmp_path, "pip", "install", "--no-deps", "--target", site, checkout)
+    env, root = {"PYTHONPATH": str(site)}, tmp_path / "w"
+    where = run(tmp_path, "python", "-c", "import pipelines; print(pipelines.__file__)", env=env)
+    assert where.output.startswith(str(site))
+    run(tmp_path, "pcb", "init", root, "--data", boards, env=env)
+    assert (root / "dvc.yaml").read_text() == (checkout / "dvc.yaml").read_text()
+    write_params(root)
+    assert "version 1 promoted" in run(root, "dvc", "repro", wrapper=offline, env=env).output

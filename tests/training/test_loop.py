@@ -9,8 +9,12 @@ import torch.multiprocessing
 
 from pcb_models.config import ARCHITECTURES, ModelConfig
 from pcb_models.errors import InputError
+from pcb_models.export import as_network
 from pcb_models.heatmap import heat
 from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.inspection.tiling import detect
+from pcb_models.layers.conv import fused
+from pcb_models.training.batches import quilts
 from pcb_models.training.loop import Trainer, Validation
 from pcb_models.training.muon import orthogonalised
 from pcb_models.training.recipe import Choices, choose_anchors, fast_recipe, paper_recipe
@@ -41,9 +45,9 @@ def test_each_model_learns_a_few_images(examples, name):
     for example in [example for example in examples if len(example.labels)][:4]:
         corner = (example.boxes[0, :2] - 14).clip(0, [128, 96]).astype(int)
         few.append(window(example, *corner, 64, 64))
-    learner = trainer(
-        few, name, held_out=few, steps=120, warm_up=10, plain_steps=120, learning_rate=0.01
-    )
+    few = quilts(few, 2)  # one image, with four defects or more
+    settings = {"crop": 128, "batch": 1, "steps": 100, "plain_steps": 100, "warm_up": 10}
+    learner = trainer(few, name, held_out=few, **settings)
     history = [report.metrics for report in learner.run()]
     assert history[-1]["loss"] < history[0]["loss"] / 2
     assert history[-1]["validation/ap50"] > 0.9
@@ -124,7 +128,8 @@ def one_rank(rank, examples, folder):
         list(broken.run())
 
     dist.destroy_process_group()
-    learners[1]._validate()
+    network = as_network(fused(learners[1].model), learners[1].hardware.autocast)
+    score([detect(network, example.pixels, 640, 128) for example in examples[:3]])
     assert [len(images) for images in seen] == [1, 3, 3]
     assert seen[1] == seen[2]  # two ranks find what one does
     assert seen[1][0] != seen[1][1]
