@@ -19,11 +19,11 @@ model:
 
 train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
-  steps: 1800 # updates of the weights; more take longer and score better
+  steps: 1700 # updates of the weights; more take longer and score better
   epochs: null # if set, replaces steps
   batch: auto # crops a step, over all workers
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
-  learning_rate: auto # 0.02 in the fast recipe, 0.01 in the paper's
+  learning_rate: auto # auto is 0.01: Muon's rate in the fast recipe, SGD's in the paper's
   seed: 0 # of the first weights and the order of the crops
   workers: 1 # above 1: DDP, one GPU each, or the cores shared out
 

@@ -116,7 +116,7 @@ def stage(name: str) -> None:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # progress must reach a log as it happens
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # as stderr is
     try:
         app()
     except InputError as error:

@@ -88,7 +88,7 @@ class Model(Section):
 
 class Train(Section):
     recipe: Literal["fast", "paper"] = "fast"
-    steps: Count = 1800
+    steps: Count = 1700
     epochs: Count | None = None
     batch: Count | Auto = "auto"
     crop: Annotated[int, Field(ge=64, le=2048, multiple_of=32)] | Auto = "auto"

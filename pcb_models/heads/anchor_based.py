@@ -70,14 +70,16 @@ class AnchorBasedHead(nn.Module):
             scores.append((raw[..., 4:5].sigmoid() * raw[..., 5:].sigmoid()).flatten(1, 2))
         return torch.cat(boxes, 1), torch.cat(scores, 1)
 
-    def loss(self, levels: list[Tensor], targets: Targets) -> Tensor:
+    def loss(self, levels: list[Tensor], targets: Targets, class_weight: float = 1) -> Tensor:
         """The loss per image."""
         terms = zip(levels, self.anchors, STRIDES, LEVEL_WEIGHTS, strict=True)
-        return torch.stack([self._level_loss(targets, *term) for term in terms]).sum()
+        box, objectness, label = torch.stack([self._losses(targets, *t) for t in terms]).sum(0)
+        return BOX_GAIN * box + objectness + class_weight * 0.5 * self.classes / 80 * label
 
-    def _level_loss(
+    def _losses(
         self, targets: Targets, level: Tensor, anchors: Tensor, stride: int, weight: float
     ) -> Tensor:
+        """One level's box, objectness and class loss."""
         rows, columns = level.shape[2:]
         raw = self._by_cell(level)
         cells, positive = match(targets, anchors, stride, rows, columns)
@@ -102,7 +104,7 @@ class AnchorBasedHead(nn.Module):
         object_loss = F.binary_cross_entropy_with_logits(raw[..., 4], objectness)
 
         object_gain = weight * rows * columns * (stride / 640) ** 2
-        return BOX_GAIN * box_loss + object_gain * object_loss + self.classes / 160 * class_loss
+        return torch.stack([box_loss, object_gain * object_loss, class_loss])
 
     def _by_cell(self, level: Tensor) -> Tensor:
         """(N, H·W, anchors, 5 + classes)"""

@@ -57,7 +57,7 @@ class AnchorFreeHead(nn.Module):
         sides, logits, points, strides = self._flatten(levels)
         return _boxes(sides.transpose(1, 3), points, strides), logits.sigmoid()
 
-    def loss(self, levels: list[Tensor], targets: Targets) -> Tensor:
+    def loss(self, levels: list[Tensor], targets: Targets, class_weight: float = 1) -> Tensor:
         """The loss per image."""
         sides, logits, points, strides = self._flatten(levels)
         predicted = _boxes(sides.detach().transpose(1, 3), points, strides)
@@ -80,7 +80,7 @@ class AnchorFreeHead(nn.Module):
         dfl_loss = -(shares * sides.log_softmax(3)).sum(3).mean(2)
 
         located = (weight * (BOX_GAIN * box_loss + DFL_GAIN * dfl_loss)).sum()
-        return (located + CLASS_GAIN * class_loss) / weight.sum().clamp(min=1)
+        return (located + class_weight * CLASS_GAIN * class_loss) / weight.sum().clamp(min=1)
 
     def _flatten(self, levels: list[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Side logits (N, P, 4, BINS), class logits, cell centres (P, 2) and strides (P, 1)."""

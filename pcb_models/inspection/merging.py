@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 LEAST_SCORE = 0.001
-SAME_DEFECT_IOU = 0.6
+SAME_DEFECT_IOU = 0.5
 MOST_CANDIDATES = 5000  # per class and tile
 
 

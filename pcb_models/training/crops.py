@@ -5,9 +5,11 @@ import numpy as np
 from pcb_models.inspection.tiling import pad_to
 from pcb_models.training.recipe import Recipe
 from pcb_models.training.shards import Example
-from pcb_models.training.transforms import flipped, window
+from pcb_models.training.transforms import flipped, misaligned, window, zoomed
 
-ON_A_DEFECT = 0.8
+ON_A_DEFECT = 0.9
+ZOOM = 0.3  # as a logarithm: from 0.74 to 1.35
+MISALIGNMENT = 0.7  # the reference's, in pixels
 
 
 class CropSampler:
@@ -22,10 +24,21 @@ class CropSampler:
         self.defects = [defects[i] for i in order]
 
     def __call__(self, step: int, index: int) -> Example:
-        rng = np.random.default_rng([self.recipe.seed, step, index])
-        size = self.recipe.crop
+        recipe = self.recipe
+        rng = np.random.default_rng([recipe.seed, step, index])
+        number = step * recipe.batch + index
+        # Labels often have a fixed margin and lie a pixel or two to one side. Zooms and flips
+        # hide both, so the last steps go without.
+        if step >= recipe.steps - recipe.plain_steps:
+            return self._window(number, recipe.crop, rng)
+        crop = self._window(number, round(recipe.crop * np.exp(rng.uniform(-ZOOM, ZOOM))), rng)
+        crop = zoomed(crop, recipe.crop / len(crop.pixels))
+        crop = crop._replace(pixels=misaligned(crop.pixels, rng.normal(0, MISALIGNMENT, 2)))
+        return flipped(crop, *(rng.random(3) < 0.5))
+
+    def _window(self, number: int, size: int, rng: np.random.Generator) -> Example:
         if self.defects and rng.random() < ON_A_DEFECT:
-            example, box = self.defects[(step * self.recipe.batch + index) % len(self.defects)]
+            example, box = self.defects[number % len(self.defects)]
             # Anywhere from flush with the box's near side to flush with its far side.
             corner = box[:2] + rng.random(2) * (box[2:] - size - box[:2])
         else:
@@ -34,7 +47,4 @@ class CropSampler:
         room = np.subtract(example.pixels.shape[1::-1], size).clip(min=0)
         left, top = corner.round().clip(0, room).astype(int)
         crop = window(example, left, top, size, size)
-        # Labels tend to lie a pixel or two to one side, which flipped crops cannot teach.
-        if step < self.recipe.steps - self.recipe.plain_steps:
-            crop = flipped(crop, *(rng.random(3) < 0.5))
         return crop._replace(pixels=pad_to(crop.pixels, size, size))

@@ -123,7 +123,7 @@ class Trainer:
             with self.parallel.no_sync() if self.parallel and more else contextlib.nullcontext():
                 with self.hardware.autocast():
                     levels = (self.parallel or self.model)(pixels)
-                loss = self.model.head.loss(levels, targets) * len(samples)
+                loss = self.model.head.loss(levels, targets, recipe.class_weight) * len(samples)
                 # Gradients are summed over all samples; DDP divides by the number of ranks.
                 (loss * ranks.world_size()).backward()
             total += loss.detach()

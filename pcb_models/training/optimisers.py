@@ -10,7 +10,7 @@ from pcb_models.training.hardware import Hardware
 from pcb_models.training.muon import Muon
 from pcb_models.training.recipe import Recipe
 
-ADAM_SHARE = 0.15  # of Muon's rate
+ADAM_SHARE = 0.3  # of Muon's rate
 FAST_DECAY_SHARE = 0.6
 
 

@@ -28,7 +28,8 @@ class Recipe:
     seed: int = 0
     quilt: int = 1  # most crops laid side by side, each way
     warm_up: int = 50  # steps
-    plain_steps: int = 0  # the last ones: without flips (fast) or without mosaic (paper)
+    plain_steps: int = 0  # the last ones: without zooms and flips, or without mosaic
+    class_weight: float = 1  # multiplies the head's own gain on the class loss
 
     def validates_after(self, step: int) -> bool:
         return step * self.validations // self.steps > (step - 1) * self.validations // self.steps
@@ -63,13 +64,14 @@ def fast_recipe(examples: list[Example], chosen: Choices) -> Recipe:
         steps,
         batch,
         crop,
-        learning_rate=chosen.learning_rate or 0.02,
+        learning_rate=chosen.learning_rate or 0.01,
         weight_decay=0.05,
         pass_size=batch,
-        validations=int(np.clip(steps // 500, 1, 20)),
+        validations=int(np.clip(steps // 800, 1, 20)),
         seed=chosen.seed,
         quilt=max(1, min(longest, PAPER_SIDE) // crop),  # no larger than what prediction sees
-        plain_steps=steps // 2,
+        plain_steps=round(0.4 * steps),
+        class_weight=3,
     )
 
 

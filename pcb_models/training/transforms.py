@@ -1,4 +1,4 @@
-"""Changes to an example that treat image, reference and boxes alike."""
+"""Changes to an example, in which its boxes follow the pixels."""
 
 import cv2
 import numpy as np
@@ -31,6 +31,23 @@ def flipped(example: Example, across: bool, down: bool, transpose: bool = False)
     if transpose:
         pixels, boxes = pixels.swapaxes(0, 1), boxes[:, [1, 0, 3, 2]]
     return Example(pixels, boxes, labels)
+
+
+def zoomed(example: Example, factor: float) -> Example:
+    pixels, boxes, labels = example
+    size = [round(side * factor) for side in pixels.shape[1::-1]]
+    new = np.atleast_3d(cv2.resize(np.ascontiguousarray(pixels), size))
+    return Example(new, boxes * np.tile(np.divide(size, pixels.shape[1::-1]), 2), labels)
+
+
+def misaligned(pixels: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Moves the reference alone, if there is one: then the number of planes is even."""
+    if pixels.shape[2] % 2:
+        return pixels
+    image, reference = np.dsplit(pixels, 2)
+    warp, size = np.column_stack([np.eye(2), shift]), pixels.shape[1::-1]
+    moved = cv2.warpAffine(reference.copy(), warp, size, borderMode=cv2.BORDER_REPLICATE)
+    return np.dstack([image, moved])
 
 
 def rotated(example: Example, degrees: float) -> Example:

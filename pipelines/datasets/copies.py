@@ -5,9 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from pcb_models.inspection.images import resized
 from pcb_models.training.shards import Example
-from pcb_models.training.transforms import flipped, noisy, recoloured, rotated, window
+from pcb_models.training.transforms import flipped, noisy, recoloured, rotated, window, zoomed
 
 Style = Literal["fast", "yolo-ums", "yolo-dhgc"]
 
@@ -33,16 +32,9 @@ def _yolo_dhgc(example: Example, rng: np.random.Generator) -> Example:
     part = window(
         rotated(example, rng.uniform(-15, 15)), left, top, *np.ceil(size * share).astype(int)
     )
-    zoom = size.max() / max(part.pixels.shape[:2])
-    pixels = np.dstack(
-        [resized(plane[..., 0], zoom) for plane in np.dsplit(part.pixels, part.pixels.shape[2])]
-    )
-    pixels = noisy(recoloured(pixels, 0, 1, rng.uniform(0.7, 1.3)), rng.uniform(0, 10), rng)
-    return Example(
-        pixels,
-        part.boxes * np.tile(np.divide(pixels.shape[1::-1], part.pixels.shape[1::-1]), 2),
-        part.labels,
-    )
+    part = zoomed(part, size.max() / max(part.pixels.shape[:2]))
+    lit = recoloured(part.pixels, 0, 1, rng.uniform(0.7, 1.3))
+    return part._replace(pixels=noisy(lit, rng.uniform(0, 10), rng))
 
 
 VARY: dict[Style, Callable[[Example, np.random.Generator], Example]] = {

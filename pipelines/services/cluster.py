@@ -57,7 +57,8 @@ def _start(scratch: Path) -> None:
     os.environ.update(
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
-        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.5",  # a checkpoint waits for the next check
+        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="1",  # a checkpoint waits for the next check
+        RAY_worker_niceness="0",  # else every background process interrupts the step
         RAY_TRAIN_METRICS_ENABLED="0",
         GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
         NCCL_SOCKET_IFNAME="lo",

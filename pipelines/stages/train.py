@@ -12,6 +12,8 @@ from pipelines.services.ray_training import train
 from pipelines.services.tracking import Run, finished_run
 from pipelines.workspace import Workspace
 
+REPORTS_PER_WRITE = 5  # a write to MLflow takes a core from training for a moment
+
 
 def run(workspace: Workspace, params: Params) -> None:
     job = Job.plan(params, workspace.prepared)
@@ -31,11 +33,14 @@ def _train(workspace: Workspace, job: Job, workers: int, result: Path) -> None:
     data = " of generated boards" if job.prepared.generated else ""
     print(f"{job.name}: {recipe.steps} steps on {recipe.batch} samples of {recipe.crop} px{data}")
     storage = workspace.state / "checkpoints"
+    history: list[dict[str, float]] = []
     with tracked.running(), training_bar(job.name, recipe.steps) as show:
 
         def listen(metrics: dict[str, float]) -> None:
             show(metrics)
-            tracked.log_history([metrics])
+            history.append(metrics)
+            if len(history) % REPORTS_PER_WRITE == 0:
+                tracked.log_history(history)
 
         checkpoint = train(job, workers, storage, listen)
     job.write_result(checkpoint, origin, result)

@@ -40,8 +40,9 @@ def test_crops(seed, size):
     assert sum(len(crop.labels) for crop in crops) >= 12
     for pixels, boxes, _ in crops:
         assert pixels.shape == (96, 96, 2)
-        assert boxes.tolist() in ([], [extent(pixels[..., 0])] if pixels.any() else [])
-        assert len(boxes) or (pixels[..., 0] > 0).sum() < 30 * 22 / 2
+        for box in boxes:
+            assert np.abs(box - extent(pixels[..., 0])).max() <= 1
+        assert len(boxes) or (pixels[..., 0] > 127).sum() < 30 * 22 * 1.35**2 / 2
     assert np.array_equal(sample(seed % 100, 5).pixels, crops[5].pixels)
 
 
@@ -51,7 +52,7 @@ def test_crops(seed, size):
 )
 def test_quilts(count, most, shapes):
     sample = CropSampler([marked()], fast_recipe([marked()], Choices(100)))
-    crops = [sample(0, index) for index in range(count)]
+    crops = [sample(99, index) for index in range(count)]
     images = quilts(crops, most)
     assert [(image.pixels.shape[0] / 96, image.pixels.shape[1] / 96) for image in images] == shapes
     assert sum(len(image.labels) for image in images) == sum(len(crop.labels) for crop in crops)
@@ -59,11 +60,14 @@ def test_quilts(count, most, shapes):
         assert all(pixels[y1:y2, x1:x2].all() for x1, y1, x2, y2 in boxes.astype(int))
 
 
-def test_crops_are_flipped_early_and_never_at_the_end():
+def test_crops_vary_early_and_never_at_the_end():
     example = marked(96, 96)
     sample = CropSampler([example], fast_recipe([example], Choices(100)))
     early, late = ({tuple(sample(step, i).boxes[0]) for i in range(100)} for step in (0, 99))
-    assert (len(early), late) == (8, {(30, 40, 60, 62)})
+    assert len(early) > 50
+    assert late == {(30, 40, 60, 62)}
+    pixels = sample(0, 0).pixels
+    assert not np.array_equal(pixels[..., 0], pixels[..., 1])  # the reference is a little off
 
 
 @given(seeds, st.sampled_from([2, 6]))
