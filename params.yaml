@@ -24,6 +24,7 @@ train:
   batch: auto # crops a step, over all workers
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
   learning_rate: auto # auto is 0.01: Muon's rate in the fast recipe, SGD's in the paper's
+  plain_share: 0.4 # last share of the fast recipe, without zooms and flips; lower it if it overfits
   seed: 0 # of the first weights and the order of the crops
   workers: 1 # above 1: DDP, one GPU each, or the cores shared out
 

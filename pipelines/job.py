@@ -32,7 +32,7 @@ class Job:
         prepared, examples = Prepared.read(data), read_shards(data / "train")
         train, design = params.train, params.model.architecture
         free = given(train.batch), given(train.crop), given(train.learning_rate)
-        chosen = Choices(train.steps, train.epochs, *free, train.seed)
+        chosen = Choices(train.steps, train.epochs, *free, train.seed, train.plain_share)
         fast = train.recipe == "fast"
         recipe = fast_recipe(examples, chosen) if fast else paper_recipe(examples, chosen, design)
         config = ModelConfig(

@@ -93,6 +93,7 @@ class Train(Section):
     batch: Count | Auto = "auto"
     crop: Annotated[int, Field(ge=64, le=2048, multiple_of=32)] | Auto = "auto"
     learning_rate: Positive | Auto = "auto"
+    plain_share: Annotated[float, Field(ge=0, le=1)] = 0.4
     seed: Seed = 0
     workers: Count = 1
 

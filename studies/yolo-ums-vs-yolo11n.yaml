@@ -2,7 +2,7 @@
 baseline: YOLO11n
 seeds: [0, 1, 2]
 params:
-  train: { steps: 1000 }
+  train: { steps: 800 }
 variants:
   YOLO11n: { model: { name: yolo11n } }
   YOLO-UMS: { model: { name: yolo-ums } }

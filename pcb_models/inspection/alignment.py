@@ -45,7 +45,7 @@ def find_warp(reference: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, flo
     for level in reversed(levels[:-1]):
         warp[:, 2] *= 2
         if max(level[1].shape) <= FINEST:
-            warp, correlation = _refine(*level, warp)
+            warp, correlation = _refine(level[0], level[1], warp)
     return warp, correlation
 
 

@@ -45,6 +45,7 @@ class Choices:
     crop: int | None = None
     learning_rate: float | None = None
     seed: int = 0
+    plain_share: float = 0.4
 
 
 def _boxes(examples: list[Example]) -> np.ndarray:
@@ -70,7 +71,7 @@ def fast_recipe(examples: list[Example], chosen: Choices) -> Recipe:
         validations=int(np.clip(steps // 800, 1, 20)),
         seed=chosen.seed,
         quilt=max(1, min(longest, PAPER_SIDE) // crop),  # no larger than what prediction sees
-        plain_steps=round(0.4 * steps),
+        plain_steps=round(chosen.plain_share * steps),
         class_weight=3,
     )
 

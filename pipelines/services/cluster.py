@@ -18,6 +18,7 @@ import ray
 import torch
 
 from pcb_models.errors import InputError
+from pcb_models.inspection.runtime import core_count
 
 
 class Resources(NamedTuple):
@@ -37,9 +38,9 @@ def local_cluster() -> Iterator[Resources]:
     keep_logs = False
     try:
         _start(scratch)
-        cores = min(
-            int(ray.cluster_resources()["CPU"]), psutil.cpu_count(logical=False) or sys.maxsize
-        )
+        # Ray knows a container's quota, but neither `taskset` nor which cores are physical.
+        physical = psutil.cpu_count(logical=False) or sys.maxsize
+        cores = min(int(ray.cluster_resources()["CPU"]), core_count(), physical)
         yield Resources(cores, torch.cuda.device_count())
     except InputError:
         raise
