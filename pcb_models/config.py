@@ -60,8 +60,7 @@ class ModelConfig:
 
     @property
     def planes(self) -> int:
-        """Pixel planes that the network takes: the image's, then the reference's."""
-        return (3 if self.colour else 1) * (2 if self.reference else 1)
+        return plane_count(self.colour, self.reference)
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "ModelConfig":
@@ -69,6 +68,11 @@ class ModelConfig:
         content = content | {"architecture": Architecture(**content["architecture"])}
         content["anchors"] = anchors
         return cls(**content)
+
+
+def plane_count(colour: bool, reference: bool) -> int:
+    """Pixel planes that a network takes: the image's, then the reference's."""
+    return (3 if colour else 1) * (2 if reference else 1)
 
 
 def padded(length: float) -> int:

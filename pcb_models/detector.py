@@ -1,5 +1,9 @@
 """A detector, composed from its configuration."""
 
+import contextlib
+from collections.abc import Callable
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,6 +14,7 @@ from pcb_models.config import Architecture, ModelConfig
 from pcb_models.heads.anchor_based import AnchorBasedHead
 from pcb_models.heads.anchor_free import AnchorFreeHead
 from pcb_models.heads.anchors import STANDARD
+from pcb_models.inspection.tiling import Network
 from pcb_models.layers.attention import ATTENTION
 from pcb_models.necks.pan import PAN, yolo11_pan, yolov5_pan
 from pcb_models.necks.umsfpn import UMSFPN
@@ -70,3 +75,20 @@ class Detector(nn.Module):
             return planes.expand(-1, 3, -1, -1)
         image, reference = planes.chunk(2, 1)
         return torch.cat([image if self.config.colour else planes, image - reference], 1)
+
+
+def as_network(
+    model: Detector,
+    precision: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+) -> Network:
+    """The model as a function of NumPy arrays, like an exported one."""
+    device = next(model.parameters()).device
+
+    @torch.no_grad()
+    def network(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with precision():
+            levels = model(torch.tensor(pixels, device=device))
+        boxes, scores = model.head.decode(levels)
+        return boxes.cpu().numpy(), scores.cpu().numpy()
+
+    return network

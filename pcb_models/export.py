@@ -1,8 +1,6 @@
 """From trained weights to fused weights and ONNX, with proof that the boxes are the same."""
 
-import contextlib
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -28,22 +26,6 @@ def load_fused(config: ModelConfig, weights: Path) -> Detector:
     model = fused(Detector(config))
     model.load_state_dict(load_file(weights))
     return model
-
-
-def as_network(
-    model: Detector,
-    precision: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
-) -> Network:
-    device = next(model.parameters()).device
-
-    @torch.no_grad()
-    def network(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with precision():
-            levels = model(torch.tensor(pixels, device=device))
-        boxes, scores = model.head.decode(levels)
-        return boxes.cpu().numpy(), scores.cpu().numpy()
-
-    return network
 
 
 class _Decoding(nn.Module):

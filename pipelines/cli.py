@@ -119,5 +119,5 @@ def main() -> None:
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # as stderr is
     try:
         app()
-    except InputError as error:
+    except (InputError, OSError) as error:  # a full disk, a folder that cannot be written
         sys.exit(f"error: {error}")

@@ -42,9 +42,9 @@ class Job:
             prepared.preprocessing.reference,
             choose_anchors(examples, recipe) if design.anchor_based else None,
         )
-        return cls(
-            params.model.name, config, recipe, data.resolve(), prepared, code_digest(__name__)
-        )
+        # The loop and what scores it; the rest of this file shows in the settings.
+        code = code_digest(Trainer.__module__) + code_digest(headline.__module__)
+        return cls(params.model.name, config, recipe, data.resolve(), prepared, code)
 
     @property
     def identity(self) -> str:

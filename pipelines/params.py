@@ -122,6 +122,12 @@ class Params(Section):
     promote: Promote = Promote()
 
     @model_validator(mode="after")
+    def _no_idle_scale(self) -> Self:
+        if self.train.recipe == "paper" and self.data.scale != "auto":
+            raise ValueError("data.scale must be auto: the paper recipe resizes every image to 640")
+        return self
+
+    @model_validator(mode="after")
     def _choose_style(self) -> Self:
         """Decided here, so that a new model reruns `augment` only if it changes the style."""
         if self.augment.style == "auto":

@@ -103,8 +103,8 @@ class AnchorBasedHead(nn.Module):
         objectness = torch.zeros_like(raw[..., 4]).scatter_reduce_(1, places, quality, "amax")
         object_loss = F.binary_cross_entropy_with_logits(raw[..., 4], objectness)
 
-        object_gain = weight * rows * columns * (stride / 640) ** 2
-        return torch.stack([box_loss, object_gain * object_loss, class_loss])
+        # YOLOv5 scales this by image area over 640², but a quilt's area depends on the ranks.
+        return torch.stack([box_loss, weight * object_loss, class_loss])
 
     def _by_cell(self, level: Tensor) -> Tensor:
         """(N, H·W, anchors, 5 + classes)"""

@@ -36,8 +36,9 @@ def read_image(path: Path) -> np.ndarray:
     if image is None:
         raise InputError(f"{path}: broken image (empty, cut short, or not a picture)")
     if image.dtype == np.uint16:
-        # Cameras store 10, 12 or 14 bits in 16 and do not say so.
-        bits = next(bits for bits in (8, 10, 12, 14, 16) if int(image.max()) < 2**bits)
+        # Cameras store 12 bits in 16 and do not say so. With finer steps than these, a dim
+        # frame would pass for one of fewer bits, and jump in brightness.
+        bits = next(bits for bits in (8, 12, 16) if int(image.max()) < 2**bits)
         image = cv2.convertScaleAbs(image, alpha=255 / (2**bits - 1))
     if image.dtype != np.uint8:
         raise InputError(f"{path}: {image.dtype} pixels; save it with 8 or 16 unsigned bits")

@@ -46,8 +46,10 @@ def judge(findings: Findings, thresholds: np.ndarray) -> Result:
     candidates, reason = findings
     needed = thresholds[candidates.labels]
     defects = candidates.select(candidates.scores >= needed)
+    if reason:  # against a wrong reference, detections mean nothing either
+        return Result("review", defects, reason)
     if candidates.cut_at and candidates.cut_at >= thresholds.min():
-        reason = reason or f"over {MOST_CANDIDATES} candidates in a tile; the weakest are left out"
+        reason = f"over {MOST_CANDIDATES} candidates in a tile; the weakest are left out"
     if len(defects.scores):
         return Result("reject", defects, reason)
     if (candidates.scores >= NEAR_MISS * needed).any():

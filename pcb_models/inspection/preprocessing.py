@@ -6,6 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from pcb_models.config import plane_count
 from pcb_models.inspection.alignment import align
 from pcb_models.inspection.images import as_colour, as_grey, resized
 
@@ -28,7 +29,7 @@ class Preprocessing:
     overlap: int = 128
 
     def prepare(self, image: np.ndarray, reference: np.ndarray | None) -> Planes:
-        scale = self.long_side / max(image.shape) if self.long_side else self.scale
+        scale = self._scale(*image.shape[:2])
         convert = as_colour if self.colour else as_grey
         planes, matches = [resized(convert(image), scale)], True
         if self.reference:
@@ -39,6 +40,14 @@ class Preprocessing:
         return Planes(
             pixels, np.tile(np.divide(pixels.shape[1::-1], image.shape[1::-1]), 2), matches
         )
+
+    def size(self, height: int, width: int) -> float:
+        """About how many bytes `prepare` makes of an image."""
+        planes = plane_count(self.colour, self.reference)
+        return height * width * self._scale(height, width) ** 2 * planes
+
+    def _scale(self, height: int, width: int) -> float:
+        return self.long_side / max(height, width) if self.long_side else self.scale
 
     def __str__(self) -> str:
         size = f"long side {self.long_side} px" if self.long_side else f"scale {self.scale:g}"

@@ -1,5 +1,6 @@
 """From samples to the tensors of one forward pass."""
 
+import math
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -11,16 +12,18 @@ from pcb_models.training.shards import Example
 
 
 def quilts(crops: list[Example], most_across: int) -> list[Example]:
-    """Equal squares laid side by side, in as few equal images as possible.
+    """Equal squares laid side by side, in a few equal, squarish images. Repeats fill the gaps.
 
     Were each crop an image, global attention would learn that a picture has one defect of one
     class, and every cell would lie near a border. Neither holds on a whole board.
     """
+    per_image = math.ceil(len(crops) / math.ceil(len(crops) / most_across**2))
     grids = combinations_with_replacement(range(1, most_across + 1), 2)
-    rows, columns = max(
-        (grid for grid in grids if len(crops) % (grid[0] * grid[1]) == 0),
-        key=lambda grid: (grid[0] * grid[1], grid[0]),
+    rows, columns = min(
+        ((rows, columns) for rows, columns in grids if per_image <= rows * columns <= 2 * rows**2),
+        key=lambda grid: (grid[0] * grid[1], -grid[0]),
     )
+    crops = crops + crops[: -len(crops) % (rows * columns)]
     size, _, planes = crops[0].pixels.shape
     images = []
     for first in range(0, len(crops), rows * columns):

@@ -22,9 +22,11 @@ def choose_scale(boxes: np.ndarray) -> float:
     return round(float(2 ** ((enlarge.clip(0, 4) - shrink.clip(0, 6) * (enlarge <= 0)) / 2)), 4)
 
 
-def choose_crop(boxes: np.ndarray, longest_image_side: int) -> int:
-    """Room for nearly every box and some context, but no more than the images have."""
-    wanted = 1.25 * np.percentile(sizes(boxes).max(1), 95)
+def choose_crop(boxes: np.ndarray, labels: np.ndarray, longest_image_side: int) -> int:
+    """Room for nearly all boxes, and for most of even a rare class, if the images have it."""
+    sides = sizes(boxes).max(1)
+    by_class = [np.percentile(sides[labels == label], 75) for label in np.unique(labels)]
+    wanted = 1.25 * max(np.percentile(sides, 95), *by_class)
     return max(96, padded(min(wanted, longest_image_side, PAPER_SIDE)))
 
 

@@ -13,9 +13,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pcb_models.config import ModelConfig
-from pcb_models.detector import Detector
+from pcb_models.detector import Detector, as_network
 from pcb_models.errors import InputError
-from pcb_models.export import as_network
 from pcb_models.heads.boxes import Targets
 from pcb_models.inspection.merging import Detections
 from pcb_models.inspection.preprocessing import Preprocessing

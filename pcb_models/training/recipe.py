@@ -56,7 +56,8 @@ def fast_recipe(examples: list[Example], chosen: Choices) -> Recipe:
     """An epoch is one crop for each defect."""
     boxes = _boxes(examples)
     longest = max(max(example.pixels.shape[:2]) for example in examples)
-    crop = chosen.crop or choose_crop(boxes, longest)
+    labels = np.concatenate([example.labels for example in examples])
+    crop = chosen.crop or choose_crop(boxes, labels, longest)
     batch = chosen.batch or max(FEWEST_CROPS, FAST_PIXELS // crop**2)
     epoch = len(boxes) / batch
     steps = math.ceil(chosen.epochs * epoch) if chosen.epochs else chosen.steps

@@ -13,7 +13,7 @@ from pipelines.datasets import prepared
 from pipelines.fingerprint import code_digest
 from pipelines.job import Job
 from pipelines.lineage import lineage
-from pipelines.params import Params, read_yaml
+from pipelines.params import Params, load_params, read_yaml
 from pipelines.record import Record
 from pipelines.services.ray_tasks import run_all
 from pipelines.services.tracking import Run, finished_run
@@ -35,6 +35,7 @@ class Planned(NamedTuple):
 
 
 def study(workspace: Workspace, path: Path) -> None:
+    load_params(workspace.params)
     definition, trials = load_study(path, read_yaml(workspace.params))
     link_command(workspace)
     provide_data(workspace, None)
@@ -45,14 +46,19 @@ def study(workspace: Workspace, path: Path) -> None:
     identity = json_digest([path.stem, [str(plan.result.parent.name) for plan in plans]])[:16]
     parent = Run(workspace, identity, f"study {path.stem}")
     with parent.running():
-        _run(plans, parent)
-        results: Results = {name: [] for name in definition.variants}
+        failures = _run(plans, parent)
+        unfinished = {plan.trial.variant for plan in plans if not plan.result.exists()}
+        results: Results = {name: [] for name in definition.variants if name not in unfinished}
         for plan in plans:
-            results[plan.trial.variant].append(read_json(plan.result))
-        folder = workspace.reports / "studies" / path.stem
-        print("\n" + write_report(folder, results, definition.baseline, definition.seeds))
-        parent.upload(folder, "study")
-    print(f"The table, the plot and every figure are in {folder}")
+            if plan.trial.variant in results:
+                results[plan.trial.variant].append(read_json(plan.result))
+        if definition.baseline in results:
+            folder = workspace.reports / "studies" / path.stem
+            print("\n" + write_report(folder, results, definition.baseline, definition.seeds))
+            parent.upload(folder, "study")
+            print(f"The table, the plot and every figure are in {folder}")
+        if failures:
+            raise InputError(f"left out of the study: {'; '.join(failures)}")
 
 
 def _plan(workspace: Workspace, trial: Trial) -> Planned:
@@ -82,8 +88,8 @@ def _with_data(workspace: Workspace, params: Params, store: Path, manifest: str)
     return workspace
 
 
-def _run(plans: list[Planned], parent: Run) -> None:
-    """Trains what is not done yet. A trial that fails does not stop the others."""
+def _run(plans: list[Planned], parent: Run) -> list[str]:
+    """Trains what is not done yet. Returns the failures, which do not stop the others."""
     origin = lineage(plans[0].workspace, plans[0].job.prepared.generated)
 
     def log(plan: Planned) -> None:
@@ -112,5 +118,4 @@ def _run(plans: list[Planned], parent: Run) -> None:
             for plan in plans:
                 if plan.result == ended.result:
                     log(plan)
-    if failures:
-        raise InputError("; ".join(failures))
+    return failures

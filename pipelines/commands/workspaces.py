@@ -43,6 +43,7 @@ def init(root: Path, data: Path | None) -> None:
     for name in TEMPLATE_FILES:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(TEMPLATE / name, root / name)
+    shutil.copytree(TEMPLATE / "studies", root / "studies")
     subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
     link_command(workspace)
     _replace_data(workspace, data)

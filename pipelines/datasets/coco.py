@@ -63,7 +63,10 @@ def read(folder: Folder) -> Dataset | None:
 
 def _parse(path: Path) -> _File | None:
     content = read_json(path)
-    if not (isinstance(content, dict) and {"images", "annotations"} & content.keys()):
+    if not (
+        isinstance(content, dict)
+        and len({"images", "annotations", "categories"} & content.keys()) > 1
+    ):
         return None
     try:
         return _File.model_validate(content)

@@ -11,6 +11,7 @@ from pcb_models.training.transforms import flipped, noisy, recoloured, rotated, 
 Style = Literal["fast", "yolo-ums", "yolo-dhgc"]
 
 ENOUGH_IMAGES = 600
+MOST_BYTES = 2e9
 
 
 def _fast(example: Example, rng: np.random.Generator) -> Example:
@@ -44,10 +45,10 @@ VARY: dict[Style, Callable[[Example, np.random.Generator], Example]] = {
 }
 
 
-def usual_copies(style: Style, images: int) -> float:
-    """Per image. The papers' factors; in the fast style, only what tops up a small set."""
+def usual_copies(style: Style, images: int, size: float) -> float:
+    """Per image of a set of `size` bytes. The papers' factors, or what tops up a small set."""
     papers = {"yolo-ums": 3357 / 1386 - 1, "yolo-dhgc": 5}
-    return papers.get(style, min(4, ENOUGH_IMAGES // images))
+    return papers.get(style, min(4, ENOUGH_IMAGES // images, MOST_BYTES // size))
 
 
 def with_copies(

@@ -14,7 +14,15 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
 
     Sides that the data set brings are kept. The others are drawn from its training images.
     """
-    own = {image.side for image in dataset.images}
+    own = Counter(image.side for image in dataset.images)
+    if len(own) == 1:  # a folder that happens to be called "test" is no split
+        own.clear()
+        for image in dataset.images:
+            image.side = None
+    if kept := [f"{own[side]} {side}" for side in shares if side in own]:
+        dataset.notes.append(
+            f"the data's own split is kept ({', '.join(kept)}); split.keep_own: false ignores it"
+        )
     missing = {side: share for side, share in shares.items() if side not in own}
     free = [image for image in dataset.images if image.side in (None, "train")]
     # A share is of all that we divide; a set's own test images do not enlarge its validation.
@@ -50,7 +58,7 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
         if not any(image.boxes for image in dataset.on(side)):
             raise InputError(
                 f"the {side} split has no labelled defect ({len(dataset.images)} images in all): "
-                "add images, or change split.seed or the shares"
+                "add images, or change split.keep_own, split.seed or the shares"
             )
     return ledger | {image.sha256: image.side for image in free if image.side}
 

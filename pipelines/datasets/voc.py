@@ -1,15 +1,18 @@
 """Pascal VOC: one XML file per image, and perhaps lists of names in ImageSets/Main."""
 
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
 
 from pcb_models.errors import InputError
+from pcb_models.inspection.images import SUFFIXES
 from pipelines.datasets.folder import SIDE_WORDS, Folder, read_lines
 from pipelines.datasets.model import Box, Dataset, Image, Side
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+IMAGE_SUFFIX = rf"({'|'.join(map(re.escape, SUFFIXES))})$"
 
 
 def read(folder: Folder) -> Dataset | None:
@@ -36,6 +39,8 @@ def read(folder: Folder) -> Dataset | None:
         return None
     names = sorted({box.name for image in images for box in image.boxes})
     notes = [f"{difficult} boxes marked difficult count like the others"] if difficult else []
+    if listed and (unlisted := sum(image.side is None for image in images)):
+        notes.append(f"{unlisted} images are in none of the split lists")
     return Dataset({name: number for number, name in enumerate(names, 1)}, images, notes=notes)
 
 
@@ -44,7 +49,9 @@ def _listed_sides(folder: Folder) -> dict[str, Side]:
     # trainval.txt repeats the names of val.txt, so it goes first and is overruled.
     lists.sort(key=lambda file: file.stem.lower() != "trainval")
     return {
-        line.casefold(): SIDE_WORDS[file.stem.lower()]
+        re.sub(IMAGE_SUFFIX, "", re.split(r"[/\\]", line)[-1].casefold()): SIDE_WORDS[
+            file.stem.lower()
+        ]
         for file in lists
         for _, line in read_lines(file)
     }

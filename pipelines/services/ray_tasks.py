@@ -12,7 +12,7 @@ from pipelines.services.cluster import local_cluster
 
 def run_all(
     calls: Sequence[Callable[[], None]],
-) -> Generator[tuple[int, InputError | None], None, None]:
+) -> Generator[tuple[int, str | None], None, None]:
     """Yields each call's index as it ends, with its error if it has one."""
     if not calls:
         return
@@ -28,13 +28,17 @@ def run_all(
                 index, call = waiting.pop(0)
                 running[task.remote(call, threads)] = index
             [done], _ = ray.wait(list(running))
-            yield running.pop(done), ray.get(done)
+            try:
+                error = ray.get(done)
+            except ray.exceptions.RayError as crash:  # out of memory, for one
+                error = str(crash)
+            yield running.pop(done), error
 
 
-def _call(call: Callable[[], None], threads: int) -> InputError | None:
+def _call(call: Callable[[], None], threads: int) -> str | None:
     torch.set_num_threads(threads)
     try:
         call()
     except InputError as error:
-        return error
+        return str(error)
     return None

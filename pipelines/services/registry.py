@@ -9,7 +9,7 @@ from mlflow.exceptions import MlflowException
 
 from pcb_models.errors import InputError
 from pcb_models.inspection.bundle import Bundle
-from pipelines.services.tracking import connect, tracking_uri
+from pipelines.services.tracking import connect, relocated
 from pipelines.workspace import Workspace
 
 FORMAT = 1  # of a version's tags
@@ -29,7 +29,7 @@ def _version(entry: Any) -> Version:
 class Registry:
     def __init__(self, workspace: Workspace, name: str) -> None:
         self.client = connect(workspace)
-        self.uri = tracking_uri(workspace)
+        self.workspace = workspace
         self.name = name
 
     def get(self, number: int) -> Version:
@@ -67,7 +67,8 @@ class Registry:
         label = f"version {version.number} of {self.name}"
         try:
             # With the slash, the files land in the folder itself rather than in one below it.
-            download_artifacts(f"{version.source}/", dst_path=str(folder), tracking_uri=self.uri)
+            source = f"{relocated(self.workspace, version.source)}/"
+            download_artifacts(source, dst_path=str(folder), tracking_uri=self.client.tracking_uri)
             bundle = Bundle.read(folder)
         except (MlflowException, OSError, InputError) as error:
             raise InputError(f"{label}: cannot be read from {version.source}: {error}") from None

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from pipelines.record import Record
 from pipelines.workspace import Workspace
@@ -25,6 +26,14 @@ def tracking_uri(workspace: Workspace) -> str:
 def connect(workspace: Workspace) -> MlflowClient:
     uri = tracking_uri(workspace)
     return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+
+
+def relocated(workspace: Workspace, artifacts: str) -> str:
+    """MLflow stores absolute paths, which go stale when a workspace is moved or copied."""
+    _, marker, below = artifacts.rpartition("/mlruns/")
+    if os.environ.get("MLFLOW_TRACKING_URI") or not (marker and artifacts.startswith("file:")):
+        return artifacts
+    return f"{(workspace.root / 'mlruns').resolve().as_uri()}/{below}"
 
 
 def metric_key(*parts: str) -> str:
@@ -56,7 +65,7 @@ class Run:
         tags = {IDENTITY_TAG: identity}
         run = found[0] if found else self.client.create_run(experiment, tags=tags, run_name=name)
         self.id: str = run.info.run_id
-        self.artifacts: str = run.info.artifact_uri
+        self.artifacts = relocated(workspace, run.info.artifact_uri)
         self._steps = {metric.step for metric in self.client.get_metric_history(self.id, "loss")}
 
     def _experiment(self, workspace: Workspace) -> str:
@@ -93,7 +102,9 @@ class Run:
         self._log([(key, value, 0) for key, value in new])
 
     def upload(self, folder: Path, name: str) -> str:
-        self.client.log_artifacts(self.id, str(folder), name)
+        get_artifact_repository(self.artifacts, self.client.tracking_uri).log_artifacts(
+            str(folder), name
+        )
         return f"{self.artifacts}/{name}"
 
     def nest_under(self, parent: "Run") -> None:

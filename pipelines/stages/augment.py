@@ -27,7 +27,12 @@ def run(workspace: Workspace, params: Params) -> None:
     style, train = params.augment.style, dataset.on("train")
     assert style != "auto"
     copies = given(params.augment.copies)
-    copies = usual_copies(style, len(train)) if copies is None else copies
+    size = sum(preprocessing.size(image.height, image.width) for image in train)
+    copies = usual_copies(style, len(train), size) if copies is None else copies
+    print(
+        f"{len(train)} training images and {copies:.3g} copies of each, "
+        f"{size * (1 + copies) / 1e9:.1f} GB; {preprocessing}"
+    )
     unmatched = []
 
     def examples(images: list[Image], copies: float) -> Iterator[Example]:
@@ -53,7 +58,6 @@ def run(workspace: Workspace, params: Params) -> None:
         ),
     ]
     Prepared(dataset.classes, preprocessing, dataset.generated, digests).write(workspace.prepared)
-    print(f"{len(train)} training images and {copies:.3g} copies of each; {preprocessing}")
     if unmatched:
         print(
             f"note: {len(unmatched)} references could not be aligned "

@@ -5,8 +5,8 @@ from safetensors.torch import load_file
 
 from pcb_models.config import ModelConfig
 from pcb_models.counting import count
-from pcb_models.detector import Detector
-from pcb_models.export import as_network, check_parity, load_fused, write_onnx
+from pcb_models.detector import Detector, as_network
+from pcb_models.export import check_parity, load_fused, write_onnx
 from pcb_models.formats import file_digest
 from pcb_models.inspection.bundle import ONNX, WEIGHTS, Bundle
 from pcb_models.inspection.runtime import core_count, onnx_network

@@ -34,17 +34,23 @@ class Study(Section, coerce_numbers_to_str=True):
         return self
 
 
+def _merged(*layers: Overrides) -> Overrides:
+    sections = {section for layer in layers for section in layer}
+    return {s: {k: v for layer in layers for k, v in layer.get(s, {}).items()} for s in sections}
+
+
 def load_study(path: Path, base: dict[str, Any]) -> tuple[Study, list[Trial]]:
     """Trials come seed by seed, so that an unfinished study has whole pairs."""
     study = validated(Study, read_yaml(path), path)
     trials = []
     for seed in study.seeds:
         for name, variant in study.variants.items():
-            merged = dict(base)
-            for overrides in (study.params, variant, {"train": {"seed": seed}}):
-                for section, values in overrides.items():
-                    # Switches set for the workspace's own model do not carry over to another.
-                    fresh = section == "model" and "name" in values
-                    merged[section] = values if fresh else merged.get(section, {}) | values
+            overrides = _merged(study.params, variant, {"train": {"seed": seed}})
+            merged = _merged(base, overrides)
+            # The workspace's switches belong to its own model, and its epochs would overrule steps.
+            if "name" in overrides.get("model", {}):
+                merged["model"] = overrides["model"]
+            if "steps" in overrides["train"]:
+                merged["train"]["epochs"] = overrides["train"].get("epochs")
             trials.append(Trial(name, seed, validated(Params, merged, f"{path}, variant {name}")))
     return study, trials

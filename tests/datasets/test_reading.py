@@ -128,7 +128,7 @@ def test_a_deleted_file_is_named(tmp_path, lost, message):
 
 def test_voc_with_its_lists(tmp_path):
     (voc(tmp_path) / "trainval.txt").write_text("a\n")
-    (tmp_path / "val.txt").write_text("a\r\n")
+    (tmp_path / "val.txt").write_text("C:\\old\\A.JPG\r\n")
     [image] = read_dataset(tmp_path).images
     assert (image.boxes, image.side) == ([Box(1, 2, 11, 22, "spur")], "validation")
 

@@ -51,6 +51,14 @@ def test_an_own_test_split_is_kept_and_validation_comes_from_training():
     assert {int(image.board) for image in dataset.on("test")} == set(range(5))
 
 
+def test_one_side_for_all_is_no_split():
+    dataset = boards([1] * 10)
+    for image in dataset.images:
+        image.side = "test"
+    split(dataset, SHARES, 0, {})
+    assert counts(dataset) == [8, 1, 1]
+
+
 def test_copies_of_a_picture_share_a_side():
     dataset = boards([100], named=False)
     for number, image in enumerate(dataset.images):

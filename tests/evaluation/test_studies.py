@@ -20,11 +20,11 @@ def test_pairing_finds_a_gain_below_the_seed_noise():
 
 def test_variants_build_on_the_workspace_and_the_study(tmp_path):
     (tmp_path / "s.yaml").write_text(
-        "{baseline: a, seeds: [4, 5], params: {train: {steps: 7}},"
+        "{baseline: a, seeds: [4, 5], params: {train: {steps: 7}, model: {attention: se}},"
         " variants: {a: {}, b: {model: {name: yolov5s}}}}"
     )
     _, trials = load_study(
-        tmp_path / "s.yaml", {"model": {"fusion": "concat"}, "train": {"batch": 3}}
+        tmp_path / "s.yaml", {"model": {"fusion": "concat"}, "train": {"batch": 3, "epochs": 9}}
     )
     assert [(t.variant, t.params.train.seed) for t in trials] == [
         ("a", 4),
@@ -34,6 +34,7 @@ def test_variants_build_on_the_workspace_and_the_study(tmp_path):
     ]
     assert {(t.params.train.steps, t.params.train.batch) for t in trials} == {(7, 3)}
     assert [t.params.model.fusion for t in trials[:2]] == ["concat", None]
+    assert {(t.params.model.attention, t.params.train.epochs) for t in trials} == {("se", None)}
 
 
 @pytest.mark.parametrize(

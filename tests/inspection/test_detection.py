@@ -62,13 +62,13 @@ def test_boxes_come_back_in_the_files_own_pixels(preprocessing):
         (0.45, None, "review"),
         (0.3, None, "pass"),
         (0.3, "?", "review"),
-        (0.6, "?", "reject"),
+        (0.6, "?", "review"),
     ],
 )
 def test_verdicts(score, doubt, verdict):
     found = Detections(np.zeros((1, 4)), np.array([score]), np.array([1]))
     result = judge(Findings(found, doubt), np.array([0.1, 0.5]))
-    assert (result.verdict, len(result.detections.scores)) == (verdict, verdict == "reject")
+    assert (result.verdict, len(result.detections.scores)) == (verdict, score >= 0.5)
 
 
 def test_what_cannot_be_judged_never_passes():

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from pcb_models.config import ARCHITECTURES, Architecture, ModelConfig
-from pcb_models.detector import Detector
-from pcb_models.export import ParityError, as_network, check_parity, write_onnx
+from pcb_models.detector import Detector, as_network
+from pcb_models.export import ParityError, check_parity, write_onnx
 from pcb_models.heads.boxes import Targets
 from pcb_models.inspection.runtime import onnx_network
 from pcb_models.layers.conv import RepConv, fused, measure_statistics

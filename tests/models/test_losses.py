@@ -115,7 +115,7 @@ def test_anchor_based_loss():
 
     def objectness(target):
         first = (math.log(1 + math.e) - target + 2 * LN2) / 3
-        return 4 * first * (8 / 640) ** 2 + LN2 * (16 / 640) ** 2 + 0.4 * LN2 * (32 / 640) ** 2
+        return 4 * first + LN2 + 0.4 * LN2
 
     classes = 0.5 * 2 / 80 * LN2
     loss = head.loss(levels, targets([[2, 2, 6, 6]], [1]))

@@ -58,9 +58,7 @@ def test_predict_never_passes_what_it_cannot_judge(workspace):
     for name in ("board000_a.jpg", "board001_a.jpg", "stranger.jpg"):
         shutil.copy("data/references/board000.jpg", workspace / "new" / name)
     (workspace / "new/board002_a.jpg").write_text("no picture")
-    results = pcb_json(
-        "predict", "release", "new", "--reference", "data/references", "--min-score", "1"
-    )
+    results = pcb_json("predict", "release", "new", "--reference", "data/references")
     assert [result["verdict"] for result in results[1:]] == ["review"] * 3
     reasons = ["does not match", "broken image", "no reference"]
     assert all(

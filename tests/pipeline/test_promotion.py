@@ -75,6 +75,14 @@ def test_a_version_that_was_tampered_with_is_not_promoted(registry):
     assert contents(HERE.release) == first
 
 
+def test_a_moved_workspace_goes_on_promoting(registry, workspace, monkeypatch):
+    moved = workspace.rename(workspace.with_name("moved"))
+    monkeypatch.chdir(moved)
+    change_thresholds()
+    assert submit()["champion"] == 2
+    assert not workspace.exists()
+
+
 def test_any_class_name_can_be_logged(workspace):
     names = ["a,b", "a;b", "a 2c b", "a/b", "..", "mAP@50 (B)", "短路"]
     tracked = Run(HERE, "names", "names")

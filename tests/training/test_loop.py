@@ -8,8 +8,8 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from pcb_models.config import ARCHITECTURES, ModelConfig
+from pcb_models.detector import as_network
 from pcb_models.errors import InputError
-from pcb_models.export import as_network
 from pcb_models.heatmap import heat
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.tiling import detect

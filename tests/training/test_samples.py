@@ -48,14 +48,20 @@ def test_crops(seed, size):
 
 @pytest.mark.parametrize(
     ("count", "most", "shapes"),
-    [(24, 6, [(4, 6)]), (24, 2, [(2, 2)] * 6), (16, 8, [(4, 4)]), (7, 6, [(1, 1)] * 7)],
+    [
+        (24, 6, [(4, 6)]),
+        (24, 2, [(2, 2)] * 6),
+        (16, 8, [(4, 4)]),
+        (23, 6, [(4, 6)]),
+        (7, 6, [(2, 4)]),
+    ],
 )
 def test_quilts(count, most, shapes):
     sample = CropSampler([marked()], fast_recipe([marked()], Choices(100)))
     crops = [sample(99, index) for index in range(count)]
     images = quilts(crops, most)
     assert [(image.pixels.shape[0] / 96, image.pixels.shape[1] / 96) for image in images] == shapes
-    assert sum(len(image.labels) for image in images) == sum(len(crop.labels) for crop in crops)
+    assert sum(len(image.labels) for image in images) >= sum(len(crop.labels) for crop in crops)
     for pixels, boxes, _ in images:
         assert all(pixels[y1:y2, x1:x2].all() for x1, y1, x2, y2 in boxes.astype(int))
 
@@ -94,8 +100,9 @@ def test_offline_copies(seed, style, planes):
 
 
 def test_numbers_of_copies():
-    assert 555 * (1 + usual_copies("yolo-dhgc", 555)) == 3330
-    assert (usual_copies("fast", 10), usual_copies("fast", 900)) == (4, 0)
+    assert 555 * (1 + usual_copies("yolo-dhgc", 555, 10**10)) == 3330
+    sets = [(10, 10**7), (900, 10**7), (300, 10**10)]
+    assert [usual_copies("fast", images, size) for images, size in sets] == [4, 0, 0]
 
 
 def test_a_quarter_turn_is_exact():
@@ -107,13 +114,18 @@ def test_a_quarter_turn_is_exact():
 def test_scale_and_crop_follow_the_boxes(side, scale, crop):
     boxes = np.array([[0, 0, side, side]] * 10, float)
     assert choose_scale(boxes) == pytest.approx(scale, abs=0.01)
-    assert choose_crop(boxes * scale, 5000) == crop
+    assert choose_crop(boxes * scale, np.zeros(10), 5000) == crop
 
 
 def test_small_defects_stop_the_shrinking():
     boxes = np.array([[0, 0, 300, 300]] * 8 + [[0, 0, 9, 9]] * 2, float)
     assert choose_scale(boxes) == 1
-    assert (choose_crop(boxes, 5000), choose_crop(boxes, 310)) == (384, 320)
+    assert [choose_crop(boxes, np.zeros(10), longest) for longest in (5000, 310)] == [384, 320]
+
+
+def test_a_rare_class_of_large_defects_fits_the_crop():
+    boxes = np.array([[0, 0, 30, 30]] * 98 + [[0, 0, 200, 200]] * 2, float)
+    assert choose_crop(boxes, np.array([0] * 98 + [1] * 2), 5000) == 256
 
 
 def test_shards_round_trip(examples, tmp_path, monkeypatch):
