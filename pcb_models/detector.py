@@ -44,7 +44,7 @@ class Detector(nn.Module):
         super().__init__()
         self.config = config
         design = config.architecture
-        self.backbone = _backbone(design, max(3, config.planes))
+        self.backbone = _backbone(design, 9 if config.colour and config.reference else 3)
         joins = design.edge_stream or isinstance(self.backbone, DenseHRNet)
         self.join = StreamJoin(self.backbone.widths, design.edge_stream) if joins else None
         self.neck = _neck(design, (self.join or self.backbone).widths)
@@ -70,11 +70,11 @@ class Detector(nn.Module):
         return [attend(x) for attend, x in zip(self.attention, self.neck(maps), strict=True)]
 
     def _channels(self, planes: Tensor) -> Tensor:
-        """Grey: image, reference, difference. Colour: image, difference. Else the image alone."""
+        """Image, reference and their difference; or the image alone, always as three channels."""
         if not self.config.reference:
             return planes.expand(-1, 3, -1, -1)
         image, reference = planes.chunk(2, 1)
-        return torch.cat([image if self.config.colour else planes, image - reference], 1)
+        return torch.cat([planes, image - reference], 1)
 
 
 def as_network(
