@@ -170,3 +170,14 @@ def test_a_wheel_does_the_same_job(tmp_path, boards, offline):
     assert (root / "dvc.yaml").read_text() == (checkout / "dvc.yaml").read_text()
     write_params(root)
     assert "version 1 promoted" in run(root, "dvc", "repro", wrapper=offline, env=env).output
+
+
+@pytest.mark.slow
+def test_training_goes_on_from_its_checkpoint_after_ctrl_c(workspace, offline):
+    # The paper recipe saves after each epoch, here every eight steps.
+    small = {"train.recipe": "paper", "train.batch": 8, "train.steps": 40, "train.workers": 2}
+    write_params(workspace, small | {"model.name": "yolo11n"})
+    run(workspace, "dvc", "repro", wrapper=offline, status=None, on=("step 24/", press_ctrl_c))
+    resumed = run(workspace, "dvc", "repro", "train", wrapper=offline)
+    assert re.search(r"resuming after step (8|16|24)\n", resumed.output)
+    assert "step 40/40" in resumed.output
