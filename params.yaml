@@ -21,12 +21,17 @@ train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
   steps: 1700 # updates of the weights; more take longer and score better
   epochs: null # if set, replaces steps
-  batch: auto # crops a step, over all workers
+  batch: auto # crops a step, over all workers; auto is larger on GPUs
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
   learning_rate: auto # auto is 0.01: Muon's rate in the fast recipe, SGD's in the paper's
   plain_share: 0.4 # last share of the fast recipe, without zooms and flips; lower it if it overfits
   seed: 0 # of the first weights and the order of the crops
+  validations: auto # how often to score the weights; the best are kept
+  patience: null # if set, stop after this many validations in a row below the best
   workers: 1 # above 1: DDP, one GPU each, or the cores shared out
+  min_workers: 1 # on a cluster that loses nodes, go on with as few as this
+  checkpoint_seconds: 120 # the most work that a crash can cost
+  compile: auto # torch.compile on a GPU; auto if the run is long enough to gain by it
 
 evaluate:
   sizes: coco # tinyperson adds that benchmark's size bins and IoU 0.25

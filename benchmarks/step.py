@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from planning import planned
 from timing import median_ms
 
 from pcb_models.config import ARCHITECTURES
@@ -19,9 +20,6 @@ from pcb_models.export import write_onnx
 from pcb_models.inspection.runtime import core_count, onnx_network
 from pcb_models.layers.conv import fused
 from pcb_models.training.loop import Trainer
-from pipelines.job import Job
-from pipelines.params import Params
-from pipelines.workspace import Workspace
 
 
 def step_ms(trainer: Trainer) -> float:
@@ -55,8 +53,7 @@ def main() -> None:
     arguments = parser.parse_args()
     print("| Model | Training step | ONNX, 640×640 images a second |\n|---|---|---|")
     for name in arguments.models:
-        params = Params.model_validate({"model": {"name": name}})
-        trainer = Job.plan(params, Workspace.find().prepared).trainer()
+        trainer = planned(name).trainer()
         step = step_ms(trainer)
         last = costliest(trainer) if arguments.profile else f"{1000 / onnx_ms(trainer):.1f}"
         print(f"| {name} | {step:.0f} ms | {last} |")

@@ -1,7 +1,6 @@
 """A detector, composed from its configuration."""
 
 import contextlib
-from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from pcb_models.heads.anchor_free import AnchorFreeHead
 from pcb_models.heads.anchors import STANDARD
 from pcb_models.inspection.tiling import Network
 from pcb_models.layers.attention import ATTENTION
+from pcb_models.layers.conv import Precision
 from pcb_models.necks.pan import PAN, yolo11_pan, yolov5_pan
 from pcb_models.necks.umsfpn import UMSFPN
 
@@ -77,10 +77,7 @@ class Detector(nn.Module):
         return torch.cat([planes, image - reference], 1)
 
 
-def as_network(
-    model: Detector,
-    precision: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
-) -> Network:
+def as_network(model: Detector, precision: Precision = contextlib.nullcontext) -> Network:
     """The model as a function of NumPy arrays, like an exported one."""
     device = next(model.parameters()).device
 

@@ -18,7 +18,10 @@ def read_json(path: Path) -> Any:
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    content = read_json(path)
+    return versioned(read_json(path), newest, path)
+
+
+def versioned(content: Any, newest: int, path: Path) -> dict[str, Any]:
     version = content.pop("format", None) if isinstance(content, dict) else None
     if version != newest:
         raise InputError(f"{path}: has format {version}, but this release reads format {newest}")
@@ -33,9 +36,9 @@ def write_json(path: Path, content: Any) -> None:
     partial.replace(path)
 
 
-def file_digest(path: Path) -> str:
+def file_digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
 
 
 def json_digest(content: Any) -> str:

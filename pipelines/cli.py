@@ -3,14 +3,13 @@
 import importlib
 import io
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
-
-from pcb_models.errors import InputError
 
 app = typer.Typer(
     help="Train, promote and run printed-circuit-board defect detectors.",
@@ -84,6 +83,7 @@ def models(as_json: Json = False) -> None:
 @app.command()
 def study(file: Annotated[Path, Argument(help="A study file; see studies/.")]) -> None:
     """Train variants over several seeds, and say which differences are real. Resumes."""
+    os.environ.pop("RAY_ADDRESS", None)  # its trials share this machine's disk
     from pipelines.commands import study as command
     from pipelines.workspace import Workspace
 
@@ -103,6 +103,57 @@ def heatmap(
     command.heatmap(model, image, reference, out)
 
 
+@app.command()
+def tune(
+    ranges: Annotated[
+        list[str], Argument(help="Such as train.learning_rate=0.003..0.03 or train.crop=96,128.")
+    ],
+    trials: Annotated[int, Option(min=1, max=1000, help="Besides the present settings.")] = 8,
+    seed: Annotated[int, Option(help="Of the values drawn.")] = 0,
+) -> None:
+    """Search for better values of params.yaml on validation, stopping weak trials early."""
+    from pipelines.commands import tune as command
+    from pipelines.workspace import Workspace
+
+    command.tune(Workspace.find(), ranges, trials, seed)
+
+
+@app.command()
+def doctor() -> None:
+    """Check Ray, the GPUs, MLflow, the bucket and the DVC remote, and say what to fix."""
+    from pipelines.commands import doctor as command
+    from pipelines.workspace import Workspace
+
+    command.doctor(Workspace.find())
+
+
+@app.command()
+def job(
+    commit: Annotated[str, Option(help="What `git describe --always --dirty` prints.")] = "",
+) -> None:
+    """Under `ray job submit`: run the whole pipeline on the cluster, from pushed data."""
+    from pipelines.commands import jobs
+
+    jobs.job(commit)
+
+
+@app.command()
+def fetch(job: Annotated[str, Argument(help="The id that `ray job submit` printed.")]) -> None:
+    """Take the dvc.lock, split and metrics of a `pcb job` that has succeeded."""
+    from pipelines.commands import jobs
+    from pipelines.workspace import Workspace
+
+    jobs.fetch(Workspace.find(), job)
+
+
+@app.command(hidden=True)
+def carry_out(function: str, order: Path) -> None:
+    """The entry point of the jobs that `dvc repro`, `pcb tune` and `pcb doctor` submit."""
+    from pipelines.commands import jobs
+
+    jobs.carry_out(function, order)
+
+
 @app.command(hidden=True)
 def stage(name: str) -> None:
     """Run one stage of dvc.yaml."""
@@ -119,5 +170,9 @@ def main() -> None:
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # as stderr is
     try:
         app()
-    except (InputError, OSError) as error:  # a full disk, a folder that cannot be written
-        sys.exit(f"error: {error}")
+    except Exception as error:
+        from pipelines.messages import is_for_users, without_passwords
+
+        if not is_for_users(error):
+            raise
+        sys.exit(f"error: {without_passwords(str(error))}")

@@ -1,6 +1,19 @@
-"""Turning a validation error into one line."""
+"""Turning an error into one line for the user."""
+
+import re
 
 from pydantic import ValidationError
+
+from pcb_models.errors import InputError
+
+
+def is_for_users(error: Exception) -> bool:
+    """Bad input, a full disk or a server's refusal; not a fault of ours."""
+    return isinstance(error, InputError | OSError) or type(error).__module__ == "mlflow.exceptions"
+
+
+def without_passwords(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
 
 
 def first_problem(error: ValidationError) -> str:

@@ -95,7 +95,22 @@ class Train(Section):
     learning_rate: Positive | Auto = "auto"
     plain_share: Annotated[float, Field(ge=0, le=1)] = 0.4
     seed: Seed = 0
+    validations: Count | Auto = "auto"
+    patience: Count | None = None
     workers: Count = 1
+    min_workers: Count = 1
+    checkpoint_seconds: Positive = 120
+    compile: bool | Auto = "auto"
+
+    @model_validator(mode="after")
+    def _workers_in_order(self) -> Self:
+        if self.min_workers > self.workers:
+            raise ValueError(f"min_workers is {self.min_workers}, but workers only {self.workers}")
+        return self
+
+
+# How a run is carried out. They are no part of its identity, and may change while it runs.
+PLACEMENT = {"workers", "min_workers", "checkpoint_seconds", "compile"}
 
 
 class Evaluate(Section):

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from pcb_models.layers.depthwise import Depthwise
 
 Activation = Callable[[Tensor], Tensor]
+Precision = Callable[[], AbstractContextManager[object]]
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 MOMENTUM = 0.03
@@ -21,13 +23,14 @@ def batch_norm(width: int) -> nn.BatchNorm2d:
 
 
 @torch.no_grad()
-def measure_statistics(model: nn.Module, batches: Iterable[Tensor]) -> None:
+def measure_statistics(model: nn.Module, batches: Iterable[Tensor], precision: Precision) -> None:
     """Replaces BatchNorm's running statistics, which lag behind the weights, by a plain mean."""
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     for seen, batch in enumerate(batches, 1):
         for norm in norms:
             norm.momentum = 1 / seen
-        model(batch)
+        with precision():
+            model(batch)
     for norm in norms:
         norm.momentum = MOMENTUM
 

@@ -1,51 +1,102 @@
-"""From samples to the tensors of one forward pass."""
+"""A rank's part of the global batch, as the tensors of its forward passes."""
 
 import math
+from functools import cache
 from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcb_models.heads.boxes import Targets
+from pcb_models.training.crops import CropSampler
+from pcb_models.training.mosaic import MosaicSampler
+from pcb_models.training.recipe import Recipe
 from pcb_models.training.shards import Example
+from pcb_models.training.views import Boxes, place_in_group
+
+FEWEST_IN_A_QUILT = 12
 
 
-def quilts(crops: list[Example], most_across: int) -> list[Example]:
-    """Equal squares laid side by side, in a few equal, squarish images. Repeats fill the gaps.
+class Quilts(NamedTuple):
+    """Samples laid side by side, in a few equal, squarish images.
 
     Were each crop an image, global attention would learn that a picture has one defect of one
     class, and every cell would lie near a border. Neither holds on a whole board.
     """
-    per_image = math.ceil(len(crops) / math.ceil(len(crops) / most_across**2))
+
+    images: int
+    rows: int
+    columns: int
+
+    def sew(self, samples: Tensor) -> Tensor:
+        """Floats (N, planes, side, side) to bytes (images, H, W, planes)."""
+        grid = samples.round().to(torch.uint8).unflatten(0, self)
+        return grid.permute(0, 1, 4, 2, 5, 3).flatten(3, 4).flatten(1, 2).contiguous()
+
+    def place(self, boxes: Boxes, side: int) -> Boxes:
+        image, row, column = np.unravel_index(boxes.owners, self)
+        return Boxes(boxes.corners + side * np.column_stack([column, row] * 2), boxes.labels, image)
+
+
+@cache
+def fitting_quilts(count: int, most_across: int) -> Quilts:
+    per_image = math.ceil(count / math.ceil(count / most_across**2))
     grids = combinations_with_replacement(range(1, most_across + 1), 2)
     rows, columns = min(
         ((rows, columns) for rows, columns in grids if per_image <= rows * columns <= 2 * rows**2),
         key=lambda grid: (grid[0] * grid[1], -grid[0]),
     )
-    crops = crops + crops[: -len(crops) % (rows * columns)]
-    size, _, planes = crops[0].pixels.shape
-    images = []
-    for first in range(0, len(crops), rows * columns):
-        own = crops[first : first + rows * columns]
-        pixels, boxes = np.empty((rows * size, columns * size, planes), np.uint8), []
-        for place, crop in enumerate(own):
-            top, left = (size * at for at in divmod(place, columns))
-            pixels[top : top + size, left : left + size] = crop.pixels
-            boxes.append(crop.boxes + np.tile([left, top], 2))
-        labels = np.concatenate([crop.labels for crop in own])
-        images.append(Example(pixels, np.concatenate(boxes), labels))
-    return images
+    return Quilts(math.ceil(count / (rows * columns)), rows, columns)
 
 
-def collate(examples: list[Example], device: torch.device) -> tuple[Tensor, Targets]:
-    """Bytes (N, H, W, planes) and their boxes, padded to the image that has most."""
-    most = max(1, *(len(example.labels) for example in examples))
-    boxes = np.zeros((len(examples), most, 4), np.float32)
-    labels = np.full((len(examples), most), -1)
-    for row, example in enumerate(examples):
-        boxes[row, : len(example.labels)] = example.boxes
-        labels[row, : len(example.labels)] = example.labels
-    arrays = (np.stack([example.pixels for example in examples]), boxes, labels)
-    pixels, *targets = (torch.from_numpy(array).to(device, non_blocking=True) for array in arrays)
-    return pixels, Targets(*targets)
+def fewest_per_pass(recipe: Recipe) -> int:
+    return min(FEWEST_IN_A_QUILT, recipe.quilt**2, recipe.batch)
+
+
+class Batches:
+    """The batch's next samples fill a quilt's gaps, and top up a share that is too small.
+
+    So the global batch is the same on any number of ranks, and no rank learns from lone crops.
+    """
+
+    def __init__(
+        self,
+        examples: list[Example],
+        recipe: Recipe,
+        device: torch.device,
+        share: range,
+        pass_size: int,
+    ) -> None:
+        sampler = CropSampler if recipe.name == "fast" else MosaicSampler
+        self.recipe, self.sampler = recipe, sampler(examples, recipe, device)
+        parts = np.array_split(share, max(1, math.ceil(len(share) / pass_size)))
+        self.weights = [len(part) for part in parts]  # how many samples each pass stands for
+        self.quilts = fitting_quilts(max(len(parts[0]), fewest_per_pass(recipe)), recipe.quilt)
+        firsts = share.start + np.cumsum([0, *self.weights[:-1]])
+        self.indices = (firsts[:, None] + np.arange(math.prod(self.quilts))) % recipe.batch
+        self.slots, self.steady = 0, device.type == "cuda"
+
+    def draw(self, step: int) -> list[list[np.ndarray]]:
+        """For each pass: boxes (images, M, 4), labels (images, M) and what `pixels` takes."""
+        passes = []
+        for indices in self.indices:
+            arguments, boxes = self.sampler.draw(step, indices)
+            passes.append([*self._padded(self.quilts.place(boxes, self.recipe.crop)), *arguments])
+        return passes
+
+    def pixels(self, *arguments: Tensor) -> Tensor:
+        """Bytes (images, H, W, planes)."""
+        return self.quilts.sew(self.sampler.render(*arguments))
+
+    def _padded(self, boxes: Boxes) -> list[np.ndarray]:
+        places = place_in_group(boxes.owners)
+        needed = int(places.max(initial=0)) + 1
+        if not self.steady:
+            self.slots = needed
+        elif needed > self.slots:  # with room to spare: each new shape costs a new CUDA graph
+            self.slots = 16 * math.ceil(1.3 * needed / 16)
+        corners = np.zeros((self.quilts.images, self.slots, 4), np.float32)
+        labels = np.full((self.quilts.images, self.slots), -1)
+        corners[boxes.owners, places], labels[boxes.owners, places] = boxes.corners, boxes.labels
+        return [corners, labels]

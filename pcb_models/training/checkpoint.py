@@ -1,16 +1,16 @@
-"""A checkpoint is a folder: tensors in safetensors, the rest in JSON. Nothing is pickled."""
+"""A checkpoint is one safetensors file, in which the progress is JSON text. No pickles."""
 
+import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import safetensors.torch
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from pcb_models.formats import read_versioned, write_json
+from pcb_models.formats import versioned
 
 FORMAT = 1
-TENSORS, PROGRESS = "state.safetensors", "state.json"
 
 
 @dataclass
@@ -19,42 +19,40 @@ class Progress:
     seconds: float = 0.0
     best_step: int = 0
     best_ap: float = -1.0
+    setbacks: int = 0  # validations since the best
     history: list[dict[str, float]] = field(default_factory=list)
 
 
-def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, path)
+def packed(tensors: dict[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()})
 
 
 def save_checkpoint(
-    folder: Path, models: nn.Module, optimisers: list[torch.optim.Optimizer], progress: Progress
-) -> None:
+    models: nn.Module, optimisers: list[torch.optim.Optimizer], progress: Progress
+) -> bytes:
     tensors = {f"models/{name}": tensor for name, tensor in models.state_dict().items()}
     for number, optimiser in enumerate(optimisers):
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser{number}/{index}/{key}": value for key, value in state.items()}
-    save_tensors(folder / TENSORS, tensors)
-    write_json(folder / PROGRESS, {"format": FORMAT} | asdict(progress))
+    text = bytearray(json.dumps({"format": FORMAT} | asdict(progress)).encode())
+    return packed(tensors | {"progress": torch.frombuffer(text, dtype=torch.uint8)})
 
 
-def read_progress(folder: Path) -> Progress:
-    return Progress(**read_versioned(folder / PROGRESS, FORMAT))
-
-
-def read_part(folder: Path, prefix: str) -> dict[str, Tensor]:
-    tensors = load_file(folder / TENSORS).items()
-    return {name.removeprefix(prefix): value for name, value in tensors if name.startswith(prefix)}
+def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {k.removeprefix(prefix): value for k, value in tensors.items() if k.startswith(prefix)}
 
 
 def load_checkpoint(
-    folder: Path, models: nn.Module, optimisers: list[torch.optim.Optimizer]
+    content: bytes, models: nn.Module, optimisers: list[torch.optim.Optimizer]
 ) -> Progress:
-    progress = read_progress(folder)
-    models.load_state_dict(read_part(folder, "models/"))
+    tensors = safetensors.torch.load(content)
+    text = tensors["progress"].numpy().tobytes()
+    progress = Progress(**versioned(json.loads(text), FORMAT, Path("checkpoint")))
+    models.load_state_dict(_part(tensors, "models/"))
     for number, optimiser in enumerate(optimisers):
         weights = [weight for group in optimiser.param_groups for weight in group["params"]]
         state: dict[int, dict[str, Tensor]] = {}
-        for name, value in read_part(folder, f"optimiser{number}/").items():
+        for name, value in _part(tensors, f"optimiser{number}/").items():
             index, key = name.split("/")
             weight = weights[int(index)]
             # Fused optimisers walk a weight and its state in memory order, so the two must agree.

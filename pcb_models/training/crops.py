@@ -1,50 +1,69 @@
 """The fast recipe's samples: small windows at the data's own scale, most of them on a defect."""
 
-import numpy as np
+import math
 
-from pcb_models.inspection.tiling import pad_to
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcb_models.training.cutting import choose_cutter
 from pcb_models.training.recipe import Recipe
 from pcb_models.training.shards import Example
-from pcb_models.training.transforms import flipped, misaligned, window, zoomed
+from pcb_models.training.views import Boxes, BoxIndex, Views, warped
 
 ON_A_DEFECT = 0.9
 ZOOM = 0.3  # as a logarithm: from 0.74 to 1.35
 MISALIGNMENT = 0.7  # the reference's, in pixels
+MARGIN = 4  # pixels round a view, for the reference to move in
 
 
 class CropSampler:
     """A sample depends only on the seed, the step and its index in the global batch."""
 
-    def __init__(self, examples: list[Example], recipe: Recipe) -> None:
-        self.examples = examples
-        self.recipe = recipe
-        defects = [(example, box) for example in examples for box in example.boxes]
+    def __init__(self, examples: list[Example], recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.index = recipe, BoxIndex(examples)
+        self.sizes = np.array([example.pixels.shape[1::-1] for example in examples])
+        self.reference = examples[0].pixels.shape[2] % 2 == 0
+        window = math.ceil(recipe.crop * math.exp(ZOOM)) + 2 * MARGIN
+        self.cutter = choose_cutter(examples, window, None, device)
         # Taken in turn, so that every defect is seen about equally often.
-        order = np.random.default_rng(recipe.seed).permutation(len(defects))
-        self.defects = [defects[i] for i in order]
+        self.defects = np.random.default_rng(recipe.seed).permutation(len(self.index.all.labels))
 
-    def __call__(self, step: int, index: int) -> Example:
+    def draw(self, step: int, indices: np.ndarray) -> tuple[list[np.ndarray], Boxes]:
+        """The arguments for `render`, and the samples' boxes."""
         recipe = self.recipe
-        rng = np.random.default_rng([recipe.seed, step, index])
-        number = step * recipe.batch + index
+        rng = np.random.default_rng([recipe.seed, step])
+        dice = rng.random((recipe.batch, 8))[indices]
+        errors = rng.normal(0, MISALIGNMENT, (recipe.batch, 2))[indices]
         # Labels often have a fixed margin and lie a pixel or two to one side. Zooms and flips
         # hide both, so the last steps go without.
-        if step >= recipe.steps - recipe.plain_steps:
-            return self._window(number, recipe.crop, rng)
-        crop = self._window(number, round(recipe.crop * np.exp(rng.uniform(-ZOOM, ZOOM))), rng)
-        crop = zoomed(crop, recipe.crop / len(crop.pixels))
-        crop = crop._replace(pixels=misaligned(crop.pixels, rng.normal(0, MISALIGNMENT, 2)))
-        return flipped(crop, *(rng.random(3) < 0.5))
+        varied = step < recipe.steps - recipe.plain_steps
+        extents = (recipe.crop * np.exp(varied * ZOOM * (2 * dice[:, 0] - 1))).round()
+        images, corners = self._places(
+            step * recipe.batch + indices, extents[:, None], dice[:, 1:5]
+        )
+        centres = np.tile(MARGIN + extents[:, None] / 2, 2)
+        views = Views(centres, extents, varied & (dice[:, 5:] < 0.5))
+        errors = (varied * errors * extents[:, None] / recipe.crop).clip(1 - MARGIN, MARGIN - 1)
+        pair = [views, views._replace(centres=centres + errors)][: 1 + self.reference]
+        warps = np.stack([view.warps(self.cutter.side) for view in pair], 1)
+        boxes = views.boxes(self.index.within(images, corners - MARGIN), recipe.crop, 0.5)
+        return [self.cutter.order(images, corners - MARGIN), warps], boxes
 
-    def _window(self, number: int, size: int, rng: np.random.Generator) -> Example:
-        if self.defects and rng.random() < ON_A_DEFECT:
-            example, box = self.defects[number % len(self.defects)]
-            # Anywhere from flush with the box's near side to flush with its far side.
-            corner = box[:2] + rng.random(2) * (box[2:] - size - box[:2])
-        else:
-            example = self.examples[rng.integers(len(self.examples))]
-            corner = rng.random(2) * np.subtract(example.pixels.shape[1::-1], size)
-        room = np.subtract(example.pixels.shape[1::-1], size).clip(min=0)
-        left, top = corner.round().clip(0, room).astype(int)
-        crop = window(example, left, top, size, size)
-        return crop._replace(pixels=pad_to(crop.pixels, size, size))
+    def render(self, order: Tensor, warps: Tensor) -> Tensor:
+        """Floats from 0 to 255, (N, planes, crop, crop)."""
+        return warped(self.cutter.cut(order), warps, self.recipe.crop)
+
+    def _places(
+        self, numbers: np.ndarray, extents: np.ndarray, dice: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each sample's image, and the corner (N, 2) of its square."""
+        defects, aimed = self.defects[numbers % len(self.defects)], dice[:, 0] < ON_A_DEFECT
+        anywhere = (dice[:, 1] * len(self.sizes)).astype(int)
+        images = np.where(aimed, self.index.all.owners[defects], anywhere)
+        room = (self.sizes[images] - extents).clip(min=0)
+        # Anywhere from flush with the box's near side to flush with its far side.
+        near, far = np.hsplit(self.index.all.corners[defects], 2)
+        on_the_box = near + dice[:, 2:] * (far - extents - near)
+        corners = np.where(aimed[:, None], on_the_box, dice[:, 2:] * room)
+        return images, corners.round().clip(0, room).astype(int)

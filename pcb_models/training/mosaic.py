@@ -2,16 +2,18 @@
 
 from functools import lru_cache
 
-import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
+from pcb_models.training.cutting import choose_cutter
 from pcb_models.training.recipe import Recipe
 from pcb_models.training.shards import Example
-from pcb_models.training.transforms import flipped, recoloured, visible
+from pcb_models.training.views import PADDING_GREY, Boxes, BoxIndex, Views, warped
 
-PADDING_GREY = 114
 HSV_GAINS = np.array([0.015, 0.7, 0.4])
 SCALE, SHIFT = 0.5, 0.1
+QUARTERS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])  # column and row
 
 
 @lru_cache(maxsize=4)
@@ -20,50 +22,55 @@ def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
 
 
 class MosaicSampler:
-    def __init__(self, examples: list[Example], recipe: Recipe) -> None:
-        self.examples = examples
-        self.recipe = recipe
+    """Four images meet at the middle of a canvas, and a sample is a view of it."""
 
-    def __call__(self, step: int, index: int) -> Example:
-        recipe, count = self.recipe, len(self.examples)
-        rng = np.random.default_rng([recipe.seed, step, index])
-        epoch, place = divmod(step * recipe.batch + index, count)
-        first = self.examples[_epoch_order(recipe.seed, epoch, count)[place]]
+    def __init__(self, examples: list[Example], recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.index = recipe, BoxIndex(examples)
+        self.sizes = np.array([example.pixels.shape[1::-1] for example in examples])
+        self.cutter = choose_cutter(examples, int(self.sizes.max()), PADDING_GREY, device)
+
+    def draw(self, step: int, indices: np.ndarray) -> tuple[list[np.ndarray], Boxes]:
+        """The arguments for `render`, and the samples' boxes."""
+        recipe, count, cell = self.recipe, len(self.sizes), self.cutter.side
+        rng = np.random.default_rng([recipe.seed, step])
+        dice = rng.uniform(-1, 1, (recipe.batch, 9))[indices]
+        images = rng.integers(count, size=(recipe.batch, 4))[indices]
+        turns = (divmod(step * recipe.batch + index, count) for index in indices.tolist())
+        images[:, 0] = [_epoch_order(recipe.seed, epoch, count)[place] for epoch, place in turns]
+
+        corners = (1 - QUARTERS) * (self.sizes[images] - cell)
         if step < recipe.steps - recipe.plain_steps:
-            canvas = self._mosaic(
-                [first, *(self.examples[i] for i in rng.integers(count, size=3))], rng
-            )
-        else:
-            canvas = first
-        sample = flipped(self._zoomed(canvas, rng), across=rng.random() < 0.5, down=False)
-        hue, saturation, value = rng.uniform(-1, 1, 3) * HSV_GAINS
-        return sample._replace(pixels=recoloured(sample.pixels, hue, 1 + saturation, 1 + value))
+            centres = cell + dice[:, :2] * recipe.crop / 2
+        else:  # the first image alone: the other windows lie beside their images
+            centres, corners[:, 1:] = cell - self.sizes[images[:, 0]] / 2, cell
+        extents = recipe.crop / (1 + SCALE * dice[:, 2])
+        flips = np.column_stack([dice[:, 3] < 0, np.zeros((len(dice), 2), bool)])
+        views = Views(centres + SHIFT * dice[:, 4:6] * extents[:, None], extents, flips)
 
-    def _mosaic(self, four: list[Example], rng: np.random.Generator) -> Example:
-        """Four images that meet at a random point of a canvas of twice the size."""
-        side = 2 * self.recipe.crop
-        canvas = np.full((side, side, four[0].pixels.shape[2]), PADDING_GREY, np.uint8)
-        x, y = rng.integers(side // 4, 3 * side // 4, 2)
-        boxes = []
-        for quarter, (pixels, own, _) in enumerate(four):
-            height, width = pixels.shape[:2]
-            left, top = x - width * (quarter % 2 == 0), y - height * (quarter < 2)
-            part = pixels[max(0, -top) : side - top, max(0, -left) : side - left]
-            canvas[max(0, top) :, max(0, left) :][: len(part), : part.shape[1]] = part
-            boxes.append(own + [left, top] * 2)
-        labels = np.concatenate([example.labels for example in four])
-        return visible(Example(canvas, np.concatenate(boxes), labels), 0.1)
+        found = self.index.within(images.ravel(), (corners - cell * QUARTERS).reshape(-1, 2))
+        shown = corners.reshape(-1, 2)[found.owners, 0] < cell
+        found = Boxes(found.corners[shown], found.labels[shown], found.owners[shown] // 4)
+        order = self.cutter.order(images.ravel(), corners.reshape(-1, 2))
+        gains = (dice[:, 6:] * HSV_GAINS).astype(np.float32)
+        return [order, views.warps(2 * cell)[:, None], gains], views.boxes(found, recipe.crop, 0.1)
 
-    def _zoomed(self, example: Example, rng: np.random.Generator) -> Example:
-        side = self.recipe.crop
-        scale = rng.uniform(1 - SCALE, 1 + SCALE)
-        centre = np.array(example.pixels.shape[1::-1]) / 2
-        shift = side * rng.uniform(0.5 - SHIFT, 0.5 + SHIFT, 2) - scale * centre
-        # OpenCV counts from pixel centres, boxes from pixel corners.
-        warp = np.column_stack([scale * np.eye(2), shift + (scale - 1) / 2])
-        planes = [
-            cv2.warpAffine(plane, warp, (side, side), borderValue=PADDING_GREY)
-            for plane in cv2.split(example.pixels)
-        ]
-        boxes = example.boxes * scale + np.tile(shift, 2)
-        return visible(Example(np.dstack(planes), boxes, example.labels), 0.1)
+    def render(self, order: Tensor, warps: Tensor, gains: Tensor) -> Tensor:
+        """Floats from 0 to 255, (N, planes, crop, crop)."""
+        quarters = self.cutter.cut(order).unflatten(0, (-1, 2, 2))
+        canvas = quarters.transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        return shift_colours(warped(canvas, warps, self.recipe.crop), gains)
+
+
+def shift_colours(pixels: Tensor, gains: Tensor) -> Tensor:
+    """Changes hue, saturation and value of (N, planes, H, W) by (N, 3). Grey has only a value."""
+    turn, saturate, brighten = gains[..., None, None, None, None].unbind(1)
+    if pixels.shape[1] < 3:
+        return (pixels * (1 + brighten[:, 0])).clamp(max=255)
+    rgb = pixels.unflatten(1, (-1, 3))
+    (value, brightest), darkest = rgb.max(2, keepdim=True), rgb.amin(2, keepdim=True)
+    lean = (rgb.roll(-1, 2) - rgb.roll(1, 2)).gather(2, brightest) / (value - darkest + 1e-6)
+    hue = 2 * brightest + lean + 6 * turn  # in sixths of the circle
+    saturation = ((1 - darkest / (value + 1e-6)) * (1 + saturate)).clamp(max=1)
+    phase = (hue + torch.arange(5, 0, -2, device=hue.device)[:, None, None]) % 6
+    share = 1 - saturation * phase.minimum(4 - phase).clamp(0, 1)
+    return ((value * (1 + brighten)).clamp(max=255) * share).flatten(1, 2)

@@ -1,6 +1,7 @@
 """Muon: momentum whose update to each weight matrix is made near-orthogonal."""
 
 from collections import defaultdict
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -33,35 +34,36 @@ class Muon(torch.optim.Optimizer):
     def __init__(
         self,
         weights: list[nn.Parameter],
-        lr: float,
+        lr: Tensor,
         momentum: float,
         weight_decay: float,
         dtype: torch.dtype,
     ) -> None:
-        by_shape = defaultdict(list)
+        super().__init__(weights, {"lr": lr})
+        self.momentum, self.weight_decay, self.dtype = momentum, weight_decay, dtype
+        self.by_shape = defaultdict(list)
         for weight in weights:
-            by_shape[_as_matrix(weight).shape].append(weight)
-        groups = [{"params": same} for same in by_shape.values()]
-        super().__init__(groups, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
-        self.dtype = dtype
+            self.by_shape[_as_matrix(weight).shape].append(weight)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            weights, momentum = group["params"], group["momentum"]
-            gradients = torch.stack([_as_matrix(weight.grad) for weight in weights])
-            state = self.state[weights[0]]
-            if not state:
-                state["velocity"] = torch.zeros_like(gradients)
-            velocity = state["velocity"].lerp_(gradients, 1 - momentum)
-            ahead = gradients.lerp_(velocity, momentum).to(self.dtype)
+        [group] = self.param_groups
+        torch._foreach_mul_(group["params"], 1 - group["lr"] * self.weight_decay)
+        for weights in self.by_shape.values():
+            self._update(weights, group["lr"])
 
-            _, rows, columns = ahead.shape
-            block = rows if rows % BLOCK else BLOCK
-            updates = orthogonalised(ahead.view(-1, block, columns))
-            updates = gradients.view_as(updates).copy_(updates).view_as(gradients)
-            # So that each row of an update has a length of about 1, in a tall matrix too.
-            rate = group["lr"] * max(1, block / columns) ** 0.5
-            matrices = [_as_matrix(weight) for weight in weights]
-            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
-            torch._foreach_add_(matrices, updates.unbind(), alpha=-rate)
+    def _update(self, weights: list[nn.Parameter], lr: Tensor) -> None:
+        gradients = torch.stack([_as_matrix(cast(Tensor, weight.grad)) for weight in weights])
+        state = self.state[weights[0]]
+        if not state:
+            state["velocity"] = torch.zeros_like(gradients)
+        velocity = state["velocity"].lerp_(gradients, 1 - self.momentum)
+        ahead = gradients.lerp_(velocity, self.momentum).to(self.dtype)
+
+        _, rows, columns = ahead.shape
+        block = rows if rows % BLOCK else BLOCK
+        updates = orthogonalised(ahead.view(-1, block, columns))
+        updates = gradients.view_as(updates).copy_(updates).view_as(gradients).mul_(lr)
+        # So that each row of an update has a length of about 1, in a tall matrix too.
+        gain = max(1, block / columns) ** 0.5
+        torch._foreach_add_([_as_matrix(w) for w in weights], updates.unbind(), alpha=-gain)

@@ -27,21 +27,24 @@ class FastOptimiser:
         for weight in model.parameters():
             is_matrix = weight.ndim > 1 and min(weight.shape[:2]) > 1
             (hidden if is_matrix and weight not in ends else others).append(weight)
+        # Rates are tensors, so that a CUDA graph reads today's and not those it was recorded with.
+        muon, adam = (torch.zeros((), device=hardware.device) for _ in range(2))
+        self.rate = 0.0
         self.parts: list[torch.optim.Optimizer] = [
-            Muon(hidden, recipe.learning_rate, 0.9, recipe.weight_decay, hardware.dtype),
-            torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True),
+            Muon(hidden, muon, 0.9, recipe.weight_decay, hardware.dtype),
+            torch.optim.AdamW(
+                others, adam, (0.9, 0.99), weight_decay=0, capturable=hardware.graphs, fused=True
+            ),
         ]
 
-    def schedule(self, step: int) -> float:
+    def schedule(self, step: int) -> None:
         steps = self.recipe.steps
         share = min(
             (step + 1) / self.recipe.warm_up, 1, (steps - step) / (steps * FAST_DECAY_SHARE)
         )
-        rate = self.recipe.learning_rate * share
-        for part, own_rate in zip(self.parts, (rate, rate * ADAM_SHARE), strict=True):
-            for group in part.param_groups:
-                group["lr"] = own_rate
-        return rate
+        self.rate = self.recipe.learning_rate * share
+        for part, own_share in zip(self.parts, (1, ADAM_SHARE), strict=True):
+            part.param_groups[0]["lr"].fill_(self.rate * own_share)
 
 
 class PaperOptimiser:
@@ -55,14 +58,15 @@ class PaperOptimiser:
             {"params": [p for name, p in named if p.ndim == 1 and not name.endswith("bias")]},
             {"params": [p for name, p in named if name.endswith("bias")]},
         ]
+        self.rate = 0.0
         self.parts: list[torch.optim.Optimizer] = [
-            torch.optim.SGD(groups, momentum=0.937, nesterov=True, foreach=True)
+            torch.optim.SGD(groups, momentum=0.937, nesterov=True, fused=True)
         ]
 
-    def schedule(self, step: int) -> float:
+    def schedule(self, step: int) -> None:
         rate = self.recipe.learning_rate * (1 - 0.99 * step / self.recipe.steps)
         warm = min(1, step / self.recipe.warm_up)
         for group, first_rate in zip(self.parts[0].param_groups, (0, 0, 0.1), strict=True):
             group["lr"] = first_rate + warm * (rate - first_rate)
             group["momentum"] = 0.8 + warm * (0.937 - 0.8)
-        return warm * rate
+        self.rate = warm * rate

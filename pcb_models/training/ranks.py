@@ -1,6 +1,7 @@
 """What the loop needs from other workers. Without a process group there is one rank."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import TypeVar, cast
 
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -18,26 +19,34 @@ def world_size() -> int:
 
 def own_share(count: int) -> range:
     """This rank's indices. Shares may be uneven or empty; nothing is repeated to pad them."""
-    return range(rank(), count, world_size())
+    return range(rank() * count // world_size(), (rank() + 1) * count // world_size())
 
 
 def summed(value: Tensor) -> Tensor:
-    if world_size() > 1:
+    if dist.is_initialized():
         dist.all_reduce(value)
     return value
 
 
 def gathered(own: list[T]) -> list[T]:
     """Every rank's results for its `own_share`, back in their order."""
-    if world_size() == 1:
+    if not dist.is_initialized():
         return own
     shares: list[list[T]] = [[] for _ in range(world_size())]
     dist.all_gather_object(shares, own)
-    return [shares[i % len(shares)][i // len(shares)] for i in range(sum(map(len, shares)))]
+    return [result for share in shares for result in share]
+
+
+def from_first(work: Callable[[], T]) -> T:
+    """The first rank does the work, and all get its result."""
+    box = [work() if rank() == 0 else None]
+    if dist.is_initialized():
+        dist.broadcast_object_list(box)
+    return cast(T, box[0])
 
 
 def share_statistics(model: nn.Module) -> None:
     """Each rank keeps BatchNorm statistics of its own; this makes rank 0's everyone's."""
-    if world_size() > 1:
+    if dist.is_initialized():
         for buffer in model.buffers():
             dist.broadcast(buffer, 0)

@@ -1,4 +1,4 @@
-"""How to train. Nothing here depends on the hardware or the number of workers."""
+"""How to train. Nothing here depends on the number of workers or the model of GPU."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from pcb_models.training.geometry import PAPER_SIDE, choose_crop, sizes
 from pcb_models.training.shards import Example
 
 FAST_PIXELS = 24 * 96 * 96  # a step
+GPU_PIXELS = 288 * 96 * 96  # with fewer, a large GPU idles between small kernels
 FEWEST_CROPS = 16
 
 
@@ -30,6 +31,7 @@ class Recipe:
     warm_up: int = 50  # steps
     plain_steps: int = 0  # the last ones: without zooms and flips, or without mosaic
     class_weight: float = 1  # multiplies the head's own gain on the class loss
+    patience: int | None = None  # validations in a row below the best that end the run
 
     def validates_after(self, step: int) -> bool:
         return step * self.validations // self.steps > (step - 1) * self.validations // self.steps
@@ -46,21 +48,26 @@ class Choices:
     learning_rate: float | None = None
     seed: int = 0
     plain_share: float = 0.4
+    validations: int | None = None
+    patience: int | None = None
+
+    def length(self, epoch: float) -> int:
+        """In steps, given those of an epoch."""
+        return math.ceil(self.epochs * epoch) if self.epochs else self.steps
 
 
 def _boxes(examples: list[Example]) -> np.ndarray:
     return np.concatenate([example.boxes for example in examples])
 
 
-def fast_recipe(examples: list[Example], chosen: Choices) -> Recipe:
+def fast_recipe(examples: list[Example], chosen: Choices, gpu: bool = False) -> Recipe:
     """An epoch is one crop for each defect."""
     boxes = _boxes(examples)
     longest = max(max(example.pixels.shape[:2]) for example in examples)
     labels = np.concatenate([example.labels for example in examples])
     crop = chosen.crop or choose_crop(boxes, labels, longest)
-    batch = chosen.batch or max(FEWEST_CROPS, FAST_PIXELS // crop**2)
-    epoch = len(boxes) / batch
-    steps = math.ceil(chosen.epochs * epoch) if chosen.epochs else chosen.steps
+    batch = chosen.batch or max(FEWEST_CROPS, (GPU_PIXELS if gpu else FAST_PIXELS) // crop**2)
+    steps = chosen.length(len(boxes) / batch)
     return Recipe(
         "fast",
         steps,
@@ -69,8 +76,9 @@ def fast_recipe(examples: list[Example], chosen: Choices) -> Recipe:
         learning_rate=chosen.learning_rate or 0.01,
         weight_decay=0.05,
         pass_size=batch,
-        validations=int(np.clip(steps // 800, 1, 20)),
+        validations=chosen.validations or int(np.clip(steps // 800, 1, 20)),
         seed=chosen.seed,
+        patience=chosen.patience,
         quilt=max(1, min(longest, PAPER_SIDE) // crop),  # no larger than what prediction sees
         plain_steps=round(chosen.plain_share * steps),
         class_weight=3,
@@ -81,7 +89,7 @@ def paper_recipe(examples: list[Example], chosen: Choices, design: Architecture)
     """YOLO-UMS's on the YOLO11 family, YOLO-DHGC's on the anchor-based models."""
     batch = chosen.batch or 64
     epoch = len(examples) / batch
-    steps = math.ceil(chosen.epochs * epoch) if chosen.epochs else chosen.steps
+    steps = chosen.length(epoch)
     pass_size = min(batch, 16) if design.anchor_based else batch
     return Recipe(
         "paper",
@@ -91,8 +99,9 @@ def paper_recipe(examples: list[Example], chosen: Choices, design: Architecture)
         learning_rate=chosen.learning_rate or 0.01,
         weight_decay=0.0005,
         pass_size=pass_size,
-        validations=max(1, round(steps / max(1, epoch))),
+        validations=chosen.validations or max(1, round(steps / max(1, epoch))),
         seed=chosen.seed,
+        patience=chosen.patience,
         warm_up=math.ceil(max(3 * epoch, 100 * pass_size / batch)),
         plain_steps=0 if design.anchor_based else round(min(10 * epoch, steps / 3)),
     )

@@ -41,12 +41,16 @@ def write_shards(folder: Path, examples: Iterable[Example]) -> str:
     return digest.hexdigest()
 
 
-def read_shards(folder: Path) -> list[Example]:
+def read_shards(folder: Path, pixels: bool = True) -> list[Example]:
+    """Without `pixels` only the index is needed, and each image is black and takes no memory."""
     index = read_versioned(folder / "index.json", FORMAT)["images"]
-    files = {name: np.memmap(folder / name, mode="r") for name in {e["file"] for e in index}}
+    names = {entry["file"] for entry in index if pixels}
+    files = {name: np.memmap(folder / name, mode="r") for name in names}
     return [
         Example(
-            np.ndarray(entry["shape"], np.uint8, files[entry["file"]], entry["offset"]),
+            np.ndarray(entry["shape"], np.uint8, files[entry["file"]], entry["offset"])
+            if pixels
+            else np.broadcast_to(np.uint8(0), entry["shape"]),
             np.array(entry["boxes"], np.float32).reshape(-1, 4),
             np.array(entry["labels"], np.int64),
         )

@@ -40,16 +40,6 @@ def zoomed(example: Example, factor: float) -> Example:
     return Example(new, boxes * np.tile(np.divide(size, pixels.shape[1::-1]), 2), labels)
 
 
-def misaligned(pixels: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """Moves the reference alone, if there is one: then the number of planes is even."""
-    if pixels.shape[2] % 2:
-        return pixels
-    image, reference = np.dsplit(pixels, 2)
-    warp, size = np.column_stack([np.eye(2), shift]), pixels.shape[1::-1]
-    moved = cv2.warpAffine(reference.copy(), warp, size, borderMode=cv2.BORDER_REPLICATE)
-    return np.dstack([image, moved])
-
-
 def rotated(example: Example, degrees: float) -> Example:
     """Turns about the centre. A box is that of its turned inner ellipse, so it does not swell."""
     pixels, boxes, labels = example

@@ -4,23 +4,26 @@ import contextlib
 import dataclasses
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import torch
 
 from pcb_models.errors import InputError
 from pcb_models.formats import file_digest, json_digest, read_json
-from pipelines.commands.workspaces import dvc, link_command, provide_data
-from pipelines.datasets import prepared
+from pipelines.datasets.prepared import Prepared
 from pipelines.fingerprint import code_digest
-from pipelines.job import Job
-from pipelines.lineage import lineage
-from pipelines.params import Params, load_params, read_yaml
-from pipelines.record import Record
+from pipelines.params import load_params, read_yaml
 from pipelines.services.ray_tasks import run_all
 from pipelines.services.tracking import Run, finished_run
-from pipelines.stages import augment
 from pipelines.studies.definition import Trial, load_study
+from pipelines.studies.preparation import split_data, with_data
 from pipelines.studies.report import Results, write_report
 from pipelines.studies.trial import DONE, run_trial
+from pipelines.training.job import Job
+from pipelines.training.lineage import lineage
+from pipelines.training.record import Record
+from pipelines.training.request import Request
+from pipelines.training.sites import OnDisk
 from pipelines.workspace import Workspace
 
 
@@ -37,11 +40,8 @@ class Planned(NamedTuple):
 def study(workspace: Workspace, path: Path) -> None:
     load_params(workspace.params)
     definition, trials = load_study(path, read_yaml(workspace.params))
-    link_command(workspace)
-    provide_data(workspace, None)
-    if dvc(workspace, "repro", "--quiet", "split"):
-        raise InputError("the study needs the stages up to split, and they failed")
-    plans = [_plan(Workspace.at(workspace.root.resolve()), trial) for trial in trials]
+    absolute = split_data(workspace)
+    plans = [_plan(with_data(absolute, trial.params), trial) for trial in trials]
 
     identity = json_digest([path.stem, [str(plan.result.parent.name) for plan in plans]])[:16]
     parent = Run(workspace, identity, f"study {path.stem}")
@@ -64,8 +64,10 @@ def study(workspace: Workspace, path: Path) -> None:
 def _plan(workspace: Workspace, trial: Trial) -> Planned:
     """Folders are named by what they depend on, so studies share whatever they have in common."""
     store, manifest = workspace.state / "studies", file_digest(workspace.manifest)
-    workspace = _with_data(workspace, trial.params, store, manifest)
-    job = Job.plan(trial.params, workspace.prepared)
+    site = OnDisk(prepared=workspace.prepared, state=workspace.state)
+    origin = lineage(workspace, Prepared.read(workspace.prepared).generated)
+    request = Request(params=trial.params, site=site, lineage=origin)
+    job = Job.plan(request, torch.cuda.is_available())
     scoring = [manifest, trial.params.evaluate.model_dump(), code_digest(run_trial.__module__)]
     folder = store / job.identity
     scored = folder / json_digest([job.identity, scoring])[:16]
@@ -75,22 +77,8 @@ def _plan(workspace: Workspace, trial: Trial) -> Planned:
     return Planned(trial, job, own)
 
 
-def _with_data(workspace: Workspace, params: Params, store: Path, manifest: str) -> Workspace:
-    settings: list[Any] = [
-        params.data.model_dump(),
-        params.augment.model_dump(),
-        params.train.recipe,
-    ]
-    key = json_digest([manifest, settings, code_digest(augment.__name__)])[:16]
-    workspace = dataclasses.replace(workspace, prepared=store / f"data-{key}")
-    if not (workspace.prepared / prepared.FILE).exists():
-        augment.run(workspace, params)
-    return workspace
-
-
 def _run(plans: list[Planned], parent: Run) -> list[str]:
     """Trains what is not done yet. Returns the failures, which do not stop the others."""
-    origin = lineage(plans[0].workspace, plans[0].job.prepared.generated)
 
     def log(plan: Planned) -> None:
         name, metrics = f"{plan.trial.variant}, seed {plan.trial.seed}", read_json(plan.result)
@@ -107,7 +95,7 @@ def _run(plans: list[Planned], parent: Run) -> list[str]:
     for plan in plans:
         if plan.result.exists():
             log(plan)
-    calls = [partial(run_trial, p.workspace, p.trial.params, p.job, origin) for p in pending]
+    calls = [partial(run_trial, p.workspace, p.job) for p in pending]
     failures = []
     with contextlib.closing(run_all(calls)) as ends:
         for index, error in ends:

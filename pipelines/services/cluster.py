@@ -1,97 +1,105 @@
-"""A private Ray cluster on this machine, which contacts nothing and leaves nothing running."""
+"""The Ray cluster that work runs on, and how many workers it has room for."""
 
 import contextlib
 import logging
-import os
-import secrets
-import shutil
-import signal
-import site
 import sys
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import psutil
 import ray
-import torch
+from ray._private.state import state
+from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
-from pcb_models.errors import InputError
 from pcb_models.inspection.runtime import core_count
+from pipelines.services import on_cluster
+from pipelines.services.private_ray import private_ray
+
+THREADS_BESIDE_A_GPU = 4
 
 
-class Resources(NamedTuple):
+class Node(NamedTuple):
     cores: int
     gpus: int
 
 
-@contextlib.contextmanager
-def local_cluster() -> Iterator[Resources]:
-    if os.environ.get("RAY_ADDRESS", "local") != "local":
-        raise InputError(
-            "RAY_ADDRESS is set, but this release trains on one machine only: unset it"
+def _node(resources: dict[str, Any]) -> Node:
+    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+
+def live_nodes() -> list[Node]:
+    return [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: list[Node]  # those alive
+    most: Node  # all that it can ever have
+    private: bool  # started by us, on this machine
+
+    @property
+    def has_gpus(self) -> bool:
+        return self.most.gpus > 0
+
+    def lacks(self, workers: int) -> str | None:
+        """Ray would wait for ever."""
+        count, kind = (self.most.gpus, "GPUs") if self.has_gpus else (self.most.cores, "cores")
+        place = "this machine has" if self.private else "the cluster can have at most"
+        return (
+            f"train.workers is {workers}, but {place} {count} {kind}" if workers > count else None
         )
-    # Not under TMPDIR: Ray's socket paths must stay below about 100 bytes.
-    scratch = Path(tempfile.mkdtemp(prefix="pcb-ray-", dir="/tmp"))
-    before = set(psutil.Process().children(recursive=True))
-    keep_logs = False
-    try:
-        _start(scratch)
+
+    def room(self, nodes: list[Node], threads: int) -> int:
+        """How many workers of so many threads fit on these nodes."""
+        return sum(min(n.cores // threads, n.gpus if self.has_gpus else n.cores) for n in nodes)
+
+    def threads(self, workers: int) -> int:
+        """Ray would give each worker one thread, whatever the machines have."""
+        most = THREADS_BESIDE_A_GPU if self.has_gpus else max(node.cores for node in self.nodes)
+        return next((n for n in range(most, 1, -1) if self.room(self.nodes, n) >= workers), 1)
+
+
+@contextlib.contextmanager
+def this_machine() -> Iterator[Cluster]:
+    with private_ray():
+        [node] = live_nodes()
         # Ray knows a container's quota, but neither `taskset` nor which cores are physical.
         physical = psutil.cpu_count(logical=False) or sys.maxsize
-        cores = min(int(ray.cluster_resources()["CPU"]), core_count(), physical)
-        yield Resources(cores, torch.cuda.device_count())
-    except InputError:
-        raise
-    except Exception as error:
-        keep_logs = True
-        error.add_note(f"Ray's logs are in {scratch}")
-        raise
-    finally:
-        _stop(set(psutil.Process().children(recursive=True)) - before)
-        if not keep_logs:
-            shutil.rmtree(scratch, ignore_errors=True)
+        node = node._replace(cores=min(node.cores, core_count(), physical))
+        yield Cluster([node], node, private=True)
 
 
-def _start(scratch: Path) -> None:
-    os.environ.update(
-        RAY_AUTH_MODE="token",
-        RAY_AUTH_TOKEN=secrets.token_hex(32),
-        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="1",  # a checkpoint waits for the next check
-        RAY_worker_niceness="0",  # else every background process interrupts the step
-        RAY_TRAIN_METRICS_ENABLED="0",
-        GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
-        NCCL_SOCKET_IFNAME="lo",
-        # Python finds packages installed with --user through HOME, which changes below.
-        PYTHONUSERBASE=site.getuserbase(),
+@contextlib.contextmanager
+def _joined() -> Iterator[Cluster]:
+    with ray.init(log_to_driver=False, logging_level=logging.ERROR):
+        # A node that has gone may come back, and an autoscaler may add others.
+        # Unlike ray.nodes(), this remembers what a dead node had.
+        nodes = GcsClient(ray.get_runtime_context().gcs_address).get_all_node_info().values()
+        gone = {node.node_manager_address: _node(node.resources_total) for node in nodes}
+        for node in nodes:
+            if node.state == node.ALIVE:
+                gone.pop(node.node_manager_address, None)
+        counted = [*live_nodes(), *gone.values()]
+        limit = _node(state.get_max_resources_from_cluster_config() or {})
+        most = Node(*map(max, map(sum, zip(*counted, strict=True)), limit))
+        yield Cluster(live_nodes(), most, private=False)
+
+
+def connected() -> contextlib.AbstractContextManager[Cluster]:
+    return _joined() if on_cluster() else this_machine()
+
+
+def on_each_node(work: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """`work` is also told whether its node is the head. It sees the node's GPUs, busy or not."""
+    seeing = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+    task = ray.remote(num_cpus=0, runtime_env=seeing)(work)
+    return ray.get(
+        [
+            task.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(
+                *arguments, "node:__internal_head__" in node["Resources"]
+            )
+            for node in ray.nodes()
+            if node["Alive"]
+        ]
     )
-    # Even with usage statistics off, a head asks the clouds' metadata addresses where it runs,
-    # unless this file is in its home folder.
-    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
-    home, os.environ["HOME"] = str(Path.home()), str(scratch)
-    try:
-        ray.init(
-            "local",
-            num_gpus=torch.cuda.device_count(),
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            object_store_memory=100 * 2**20,
-            _temp_dir=str(scratch),
-        )
-    finally:
-        os.environ["HOME"] = home
-
-
-def _stop(started: set[psutil.Process]) -> None:
-    """Ray's own shutdown leaves its agents and workers to notice and exit some time later."""
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        ray.shutdown()
-    finally:
-        for process in started:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        psutil.wait_procs(list(started), timeout=1)
-        signal.signal(signal.SIGINT, handler)

@@ -1,4 +1,4 @@
-"""Independent calls, scheduled by Ray: one per GPU, or one per core."""
+"""Independent calls, scheduled by Ray on this machine: one per GPU, or one per core."""
 
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import ray
 import torch
 
 from pcb_models.errors import InputError
-from pipelines.services.cluster import local_cluster
+from pipelines.services.cluster import this_machine
 
 
 def run_all(
@@ -16,12 +16,11 @@ def run_all(
     """Yields each call's index as it ends, with its error if it has one."""
     if not calls:
         return
-    with local_cluster() as resources:
-        # Small steps scale poorly over threads, so calls share out the cores.
-        threads = max(1, resources.cores // min(len(calls), resources.gpus or resources.cores))
-        task = ray.remote(num_cpus=threads, num_gpus=min(1, resources.gpus), max_calls=1)(_call)
+    with this_machine() as cluster:
+        threads = cluster.threads(len(calls))  # small steps scale poorly over threads
+        task = ray.remote(num_cpus=threads, num_gpus=int(cluster.has_gpus), max_calls=1)(_call)
         # Ray keeps no order among waiting tasks, so it is given only as many as can run.
-        slots = resources.gpus or resources.cores // threads
+        slots = cluster.room(cluster.nodes, threads)
         waiting, running = list(enumerate(calls)), dict[Any, int]()
         while waiting or running:
             while waiting and len(running) < slots:

@@ -1,11 +1,13 @@
-"""The training loop under Ray Train. Workers train; the driver hears their reports."""
+"""Work under Ray Train, restarted whenever a worker is lost. The driver hears the first rank."""
 
 import contextlib
+import os
 import tempfile
 import threading
+import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any
 
 import ray.train
@@ -15,60 +17,89 @@ from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
 from pcb_models.errors import InputError
-from pipelines.job import Job
-from pipelines.services.cluster import Resources, local_cluster
-from pipelines.services.rendezvous import LocalTorchConfig
+from pipelines.services.cluster import Cluster, live_nodes
+from pipelines.services.rendezvous import Rendezvous
+from pipelines.training.job import Tell
+from pipelines.training.record import History
 
-Listener = Callable[[dict[str, float]], None]
+MOST_FRUITLESS_STARTS = 5
+REMINDER_SECONDS = 60
 
-FEWEST_IN_A_QUILT = 12
+
+class Started:
+    """The first message of each group of workers."""
 
 
-def train(job: Job, workers: int, storage: Path, listener: Listener) -> Path:
-    """Runs the job, or what is left of it, and returns its last checkpoint."""
-    storage = storage.resolve()
-    if workers > job.recipe.batch:
-        raise InputError(f"train.workers is {workers}, but train.batch is only {job.recipe.batch}")
-    if job.recipe.batch // workers < min(FEWEST_IN_A_QUILT, job.recipe.quilt**2) and workers > 1:
-        print(f"note: under {FEWEST_IN_A_QUILT} crops a worker cost accuracy; raise train.batch")
-    with local_cluster() as resources:
-        threads = threads_per_worker(workers, resources)
-        # Ray's own reports are barriers that reach only its controller, so metrics go by a queue.
-        messages = Queue(actor_options={"num_cpus": 0})
+def train(
+    work: Callable[[Tell], None],
+    cluster: Cluster,
+    workers: int,
+    min_workers: int,
+    listener: Callable[[History], None],
+) -> None:
+    os.environ.update(
+        RAY_TRAIN_METRICS_ENABLED="0",
+        # After a loss Ray first asks for the old number of workers, and would wait a minute.
+        RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S="15",
+    )
+    threads, fewest = cluster.threads(workers), workers if cluster.private else min_workers
+    # Ray's own reports are barriers that reach only its controller, so metrics go by a queue.
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    messages = Queue(actor_options={"num_cpus": 0, "label_selector": here})
+    # The work keeps its own checkpoints, so only Ray's controller, on this node, uses the folder.
+    with tempfile.TemporaryDirectory() as folder:
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"job": job, "threads": threads, "messages": messages},
-            torch_config=LocalTorchConfig(
-                "nccl" if resources.gpus else "gloo", folder=str(storage / job.identity)
+            train_loop_config={"work": work, "threads": threads, "messages": messages},
+            torch_config=Rendezvous(
+                "nccl" if cluster.has_gpus else "gloo", folder=folder if cluster.private else None
             ),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=workers,
-                use_gpu=resources.gpus > 0,
+                num_workers=(fewest, workers) if fewest < workers else workers,  # type: ignore[arg-type]
+                use_gpu=cluster.has_gpus,
                 resources_per_worker={"CPU": threads},
             ),
             run_config=ray.train.RunConfig(
-                name=job.identity,
-                storage_path=str(storage),
-                checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
-                failure_config=FailureConfig(max_failures=2, controller_failure_limit=2),
+                storage_path=folder,
+                failure_config=FailureConfig(max_failures=-1, controller_failure_limit=-1),
             ),
         )
         result = _in_background(trainer.fit)
-        while not (result.done() and messages.empty()):
-            with contextlib.suppress(Empty):
-                message = messages.get(timeout=0.5)
-                if isinstance(message, InputError):
-                    raise message
-                print(message) if isinstance(message, str) else listener(message)
-        return Path(result.result().checkpoint.path)
+        _listen(messages, result, listener, lambda: cluster.room(live_nodes(), threads) >= fewest)
+        result.result()
 
 
-def threads_per_worker(workers: int, resources: Resources) -> int:
-    """Ray would give each worker one thread, whatever the machine has."""
-    available, kind = (resources.gpus, "GPUs") if resources.gpus else (resources.cores, "cores")
-    if workers > available:
-        raise InputError(f"train.workers is {workers}, but this machine has {available} {kind}")
-    return max(1, resources.cores // workers)
+def _listen(
+    messages: Queue,
+    result: Future[Any],
+    listener: Callable[[History], None],
+    has_room: Callable[[], bool],
+) -> None:
+    """Spot nodes may go any number of times, so only starts that get no further are counted."""
+    furthest, starts, failure, heard = 0.0, 0, "a worker was killed; is it out of memory?", 0.0
+    while not (result.done() and messages.empty()):
+        try:
+            message = messages.get(timeout=0.5)
+        except Empty:
+            if time.monotonic() - heard > REMINDER_SECONDS:
+                heard = time.monotonic()
+                if not has_room():
+                    print("waiting for nodes: the cluster has no room for train.min_workers")
+            continue
+        match message:
+            case InputError():
+                raise message
+            case RuntimeError():
+                failure = str(message)
+            case Started():
+                if (starts := starts + 1) > MOST_FRUITLESS_STARTS:
+                    raise InputError(f"training failed {starts - 1} times at one place: {failure}")
+            case str():
+                print(message)
+            case _:
+                if message[-1]["step"] > furthest:
+                    furthest, starts = message[-1]["step"], 1
+                listener(message)
 
 
 def _in_background(work: Callable[[], Any]) -> Future[Any]:
@@ -87,26 +118,18 @@ def _in_background(work: Callable[[], Any]) -> Future[Any]:
 
 def _work(config: dict[str, Any]) -> None:
     torch.set_num_threads(config["threads"])
-    context = ray.train.get_context()
-    leads = context.get_world_rank() == 0
+    send, leads = config["messages"].put_nowait, ray.train.get_context().get_world_rank() == 0
 
     def tell(message: object) -> None:
         if leads:
-            config["messages"].put_nowait(message)
+            send(message)
 
-    trainer = config["job"].trainer()
-    tell(f"{context.get_world_size()} × ({trainer.hardware})")
-    if checkpoint := ray.train.get_checkpoint():
-        with checkpoint.as_directory() as folder:
-            trainer.load(Path(folder))
-        tell(f"resuming after step {trainer.progress.step}")
+    tell(Started())
     try:
-        for metrics, save in trainer.run():
-            tell(metrics)
-            if save:
-                with tempfile.TemporaryDirectory() as folder:
-                    if leads:
-                        trainer.save(Path(folder))
-                    ray.train.report(metrics, ray.train.Checkpoint(folder) if leads else None)
+        config["work"](tell)
     except InputError as error:
-        tell(error)  # rather than raise it: Ray would retry, to the same end
+        send(error)  # rather than raise it: Ray would retry, to the same end
+    except Exception:
+        with contextlib.suppress(ray.exceptions.RayError):
+            send(RuntimeError(traceback.format_exc()))
+        raise

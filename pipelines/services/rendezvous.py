@@ -1,41 +1,69 @@
-"""Ray Train's torch backend for one machine, where the workers find each other through a file.
+"""Ray Train's torch backend, with workers that meet only where they must.
 
-torch's usual store listens on every interface, without authentication, and sends DNS queries.
+Ray's own listens on every interface. It also leaves gloo to find its interface by the host's name,
+which on many systems stands for the loopback address.
 """
 
+import os
+import socket
 import uuid
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+import psutil
 import ray
+import torch
 import torch.distributed as dist
 from ray.train.backend import Backend
-from ray.train.torch import TorchConfig
+from ray.train.torch import TorchConfig, get_device
+
+Place = str | tuple[str, int]  # a file on this machine, or the first rank's address and port
+
+_listening: list[socket.socket] = []
 
 
-def _join(file: str, rank: int, size: int, config: TorchConfig) -> None:
-    store, timeout = dist.FileStore(file, size), timedelta(seconds=config.timeout_s)
+def _listen() -> Place:
+    _listening.append(socket.create_server((ray.util.get_node_ip_address(), 0)))
+    return _listening[-1].getsockname()[:2]
+
+
+def _join(place: Place, rank: int, size: int, config: TorchConfig) -> None:
+    own, timeout = ray.util.get_node_ip_address(), timedelta(seconds=config.timeout_s)
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(address.address == own for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+    if config.backend == "nccl":
+        torch.cuda.set_device(get_device())
+    store: dist.Store
+    if isinstance(place, str):
+        store = dist.FileStore(place, size)
+    else:
+        opened = _listening.pop().detach() if rank == 0 else None
+        store = dist.TCPStore(*place, size, rank == 0, timeout, master_listen_fd=opened)
     dist.init_process_group(
         config.backend, store=store, rank=rank, world_size=size, timeout=timeout
     )
 
 
-class _FileBackend(Backend):
+class _Backend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        size = len(worker_group)
+        size, folder = len(worker_group), backend_config.folder
         if size > 1:
-            file = f"{backend_config.folder}/rendezvous-{uuid.uuid4()}"  # new after each restart
+            place = (
+                f"{folder}/{uuid.uuid4()}" if folder else worker_group.execute_single(0, _listen)
+            )
             start = worker_group.execute_single_async
-            ray.get([start(rank, _join, file, rank, size, backend_config) for rank in range(size)])
+            ray.get([start(rank, _join, place, rank, size, backend_config) for rank in range(size)])
 
 
 @dataclass
-class LocalTorchConfig(TorchConfig):
-    folder: str = "."
+class Rendezvous(TorchConfig):
+    folder: str | None = None  # if all workers share one: then no port is opened for meeting
 
     @property
     def backend_cls(self) -> type[Backend]:
-        return _FileBackend
+        return _Backend

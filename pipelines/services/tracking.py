@@ -10,9 +10,11 @@ from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from pipelines.record import Record
+from pcb_models.errors import InputError
+from pipelines.training.record import History, Record
 from pipelines.workspace import Workspace
 
 IDENTITY_TAG = "pcb.identity"
@@ -26,6 +28,19 @@ def tracking_uri(workspace: Workspace) -> str:
 def connect(workspace: Workspace) -> MlflowClient:
     uri = tracking_uri(workspace)
     return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+
+
+def probe_tracking(workspace: Workspace) -> str:
+    """Answers at once, where MLflow would retry for minutes."""
+    os.environ.update(MLFLOW_HTTP_REQUEST_MAX_RETRIES="0", MLFLOW_HTTP_REQUEST_TIMEOUT="10")
+    try:
+        connect(workspace).search_experiments(max_results=1)
+    except MlflowException as error:
+        raise InputError(
+            f"{error.message[:200]}; check MLFLOW_TRACKING_URI, MLFLOW_TRACKING_USERNAME and "
+            "MLFLOW_TRACKING_PASSWORD, and that the server's --allowed-hosts has this name"
+        ) from None
+    return tracking_uri(workspace)
 
 
 def relocated(workspace: Workspace, artifacts: str) -> str:
@@ -61,12 +76,18 @@ class Run:
     def __init__(self, workspace: Workspace, identity: str, name: str) -> None:
         self.client = connect(workspace)
         experiment = self._experiment(workspace)
-        found = self.client.search_runs([experiment], f"tags.`{IDENTITY_TAG}` = '{identity}'")
+        query = f"tags.`{IDENTITY_TAG}` = '{identity}'"
+        found = self.client.search_runs([experiment], query, order_by=["start_time"])
         tags = {IDENTITY_TAG: identity}
         run = found[0] if found else self.client.create_run(experiment, tags=tags, run_name=name)
         self.id: str = run.info.run_id
         self.artifacts = relocated(workspace, run.info.artifact_uri)
-        self._steps = {metric.step for metric in self.client.get_metric_history(self.id, "loss")}
+        self._logged = {
+            (key, metric.step)
+            for key in run.data.metrics
+            if not key.startswith("final/")
+            for metric in self.client.get_metric_history(self.id, key)
+        }
 
     def _experiment(self, workspace: Workspace) -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "pcb-defects")
@@ -87,19 +108,22 @@ class Run:
             tags=[RunTag(key, str(value)) for key, value in tags.items()],
         )
 
-    def log_history(self, history: list[dict[str, float]]) -> None:
-        """Skips steps that it has, which a resumed run reports again."""
-        new = {int(row["step"]): row for row in history if row["step"] not in self._steps}
-        self._log(
-            [(k, v, step) for step, row in new.items() for k, v in row.items() if k != "step"]
-        )
-        self._steps |= new.keys()
+    def log_history(self, history: History) -> None:
+        """Skips what it has, which a resumed run reports again."""
+        new: dict[tuple[str, int], Metric] = {}
+        for row in history:
+            step, when = int(row["step"]), int(1000 * row["time"])
+            for key in row.keys() - {"step", "time"}:
+                if (key, step) not in self._logged:
+                    new[key, step] = Metric(key, row[key], when, step)
+        self.client.log_batch(self.id, list(new.values()))
+        self._logged |= new.keys()
 
     def log_scores(self, scores: dict[str, Any]) -> None:
         """Under `final/`, apart from the curves."""
-        logged = self.client.get_run(self.id).data.metrics
+        logged, now = self.client.get_run(self.id).data.metrics, int(1000 * time.time())
         new = flat_metrics(scores, "final").items() - logged.items()
-        self._log([(key, value, 0) for key, value in new])
+        self.client.log_batch(self.id, [Metric(key, value, now, 0) for key, value in new])
 
     def upload(self, folder: Path, name: str) -> str:
         get_artifact_repository(self.artifacts, self.client.tracking_uri).log_artifacts(
@@ -110,23 +134,25 @@ class Run:
     def nest_under(self, parent: "Run") -> None:
         self.client.set_tag(self.id, "mlflow.parentRunId", parent.id)
 
+    def set_status(self, status: str) -> None:
+        if status == "RUNNING":
+            self.client.update_run(self.id, status)
+        else:
+            self.client.set_terminated(self.id, status)
+
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        self.client.update_run(self.id, "RUNNING")
+        self.set_status("RUNNING")
         try:
             yield
         except BaseException as error:
-            stopped = isinstance(error, KeyboardInterrupt)
-            self.client.set_terminated(self.id, "KILLED" if stopped else "FAILED")
+            self.set_status(status_after(error))
             raise
-        self.client.set_terminated(self.id)
+        self.set_status(status_after(None))
 
-    def _log(self, values: list[tuple[str, float, int]]) -> None:
-        now = int(time.time() * 1000)
-        if values:
-            self.client.log_batch(
-                self.id, [Metric(key, value, now, step) for key, value, step in values]
-            )
+
+def status_after(error: BaseException | None) -> str:
+    return "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED" if error else "FINISHED"
 
 
 def finished_run(workspace: Workspace, record: Record, name: str | None = None) -> Run:
@@ -135,5 +161,5 @@ def finished_run(workspace: Workspace, record: Record, name: str | None = None) 
     run.describe(record.settings, record.lineage)
     run.log_history(record.history)
     if run.client.get_run(run.id).info.status != "FINISHED":
-        run.client.set_terminated(run.id)
+        run.set_status("FINISHED")
     return run

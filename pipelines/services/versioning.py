@@ -1,11 +1,12 @@
-"""data/ and data.dvc."""
+"""data/, data.dvc and the DVC remote."""
 
 import contextlib
 import logging
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import yaml
+from dvc.config import Config, ConfigError
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
@@ -16,6 +17,7 @@ from pipelines.workspace import Workspace
 State = Literal["absent", "current", "stale", "edited"]
 
 MARK = "generated_sample"
+SECRET_OPTIONS = {"secret_access_key", "session_token", "sse_customer_key", "password"}
 
 
 class VersionedData:
@@ -73,3 +75,27 @@ class VersionedData:
                 yield repo
         except DvcException as error:
             raise InputError(f"{doing}: {' '.join(str(error).split())}") from None
+
+
+def s3_remote(workspace: Workspace) -> dict[str, Any]:
+    """The default remote's options. A cluster's nodes share nothing else."""
+    config = _config(workspace)
+    remote = config["remote"].get(config["core"].get("remote", ""), {})
+    if not remote.get("url", "").startswith("s3://"):
+        raise InputError(
+            "a cluster needs a default DVC remote on S3: dvc remote add -d team s3://BUCKET/dvc"
+        )
+    return dict(remote)
+
+
+def shared_secrets(workspace: Workspace) -> list[str]:
+    """The secret options in .dvc/config, as opposed to the private .dvc/config.local."""
+    remotes = _config(workspace).read("repo").get("remote", {}).values()
+    return sorted(SECRET_OPTIONS & {option for remote in remotes for option in remote})
+
+
+def _config(workspace: Workspace) -> Config:
+    try:
+        return Config(str(workspace.root / ".dvc"))
+    except ConfigError as error:
+        raise InputError(f"{workspace.root / '.dvc/config'}: {error}") from None

@@ -10,7 +10,7 @@ from pipelines.evaluation.measures import measure
 from pipelines.evaluation.plots import plot_precision_recall
 from pipelines.evaluation.running import detect_split
 from pipelines.params import Params
-from pipelines.record import Record
+from pipelines.training.record import Record
 from pipelines.workspace import Workspace
 
 

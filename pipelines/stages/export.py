@@ -12,14 +12,14 @@ from pcb_models.inspection.bundle import ONNX, WEIGHTS, Bundle
 from pcb_models.inspection.runtime import core_count, onnx_network
 from pcb_models.inspection.tiling import pad_to
 from pcb_models.layers.conv import fused
-from pcb_models.training.checkpoint import save_tensors
+from pcb_models.training.checkpoint import packed
 from pcb_models.training.shards import Example, read_shards
-from pipelines import record as trained
 from pipelines.datasets.manifest import read_manifest
 from pipelines.datasets.prepared import Prepared
 from pipelines.evaluation.running import detect_split
 from pipelines.evaluation.thresholds import fit_thresholds
 from pipelines.params import Params
+from pipelines.training import record as trained
 from pipelines.workspace import Workspace
 
 PARITY_SHAPES = ((640, 640), (256, 448), (416, 160))
@@ -33,7 +33,7 @@ def run(workspace: Workspace, params: Params) -> None:
 
     folder, merged = workspace.bundle, fused(model)
     folder.mkdir(parents=True, exist_ok=True)
-    save_tensors(folder / WEIGHTS, merged.state_dict())
+    (folder / WEIGHTS).write_bytes(packed(merged.state_dict()))
     write_onnx(merged, folder / ONNX)
     exports = {
         "fused": as_network(load_fused(config, folder / WEIGHTS)),

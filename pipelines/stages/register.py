@@ -3,9 +3,9 @@
 from pcb_models.formats import read_json, write_json
 from pcb_models.inspection.bundle import Bundle
 from pipelines.params import Params
-from pipelines.record import Record
 from pipelines.services.registry import BUNDLE_TAG, Registry
 from pipelines.services.tracking import finished_run
+from pipelines.training.record import Record
 from pipelines.workspace import Workspace
 
 

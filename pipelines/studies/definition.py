@@ -34,9 +34,20 @@ class Study(Section, coerce_numbers_to_str=True):
         return self
 
 
-def _merged(*layers: Overrides) -> Overrides:
+def _overlaid(*layers: Overrides) -> Overrides:
     sections = {section for layer in layers for section in layer}
     return {s: {k: v for layer in layers for k, v in layer.get(s, {}).items()} for s in sections}
+
+
+def merged(base: Overrides, *layers: Overrides) -> Overrides:
+    """The workspace's switches belong to its own model, and its epochs would overrule steps."""
+    overrides = _overlaid(*layers)
+    content = _overlaid(base, overrides)
+    if "name" in overrides.get("model", {}):
+        content["model"] = overrides["model"]
+    if "steps" in overrides.get("train", {}):
+        content["train"]["epochs"] = overrides["train"].get("epochs")
+    return content
 
 
 def load_study(path: Path, base: dict[str, Any]) -> tuple[Study, list[Trial]]:
@@ -45,12 +56,6 @@ def load_study(path: Path, base: dict[str, Any]) -> tuple[Study, list[Trial]]:
     trials = []
     for seed in study.seeds:
         for name, variant in study.variants.items():
-            overrides = _merged(study.params, variant, {"train": {"seed": seed}})
-            merged = _merged(base, overrides)
-            # The workspace's switches belong to its own model, and its epochs would overrule steps.
-            if "name" in overrides.get("model", {}):
-                merged["model"] = overrides["model"]
-            if "steps" in overrides["train"]:
-                merged["train"]["epochs"] = overrides["train"].get("epochs")
-            trials.append(Trial(name, seed, validated(Params, merged, f"{path}, variant {name}")))
+            content = merged(base, study.params, variant, {"train": {"seed": seed}})
+            trials.append(Trial(name, seed, validated(Params, content, f"{path}, variant {name}")))
     return study, trials

@@ -1,22 +1,26 @@
 """Whatever is done to an image, its boxes must stay on the defect."""
 
+import dataclasses
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pcb_models.config import ARCHITECTURES
 from pcb_models.training import shards
-from pcb_models.training.batches import quilts
-from pcb_models.training.crops import CropSampler
+from pcb_models.training.batches import Batches, fitting_quilts
+from pcb_models.training.cutting import DeviceCutter, HostCutter
 from pcb_models.training.geometry import choose_crop, choose_scale
-from pcb_models.training.mosaic import MosaicSampler
+from pcb_models.training.mosaic import shift_colours
 from pcb_models.training.recipe import Choices, fast_recipe, paper_recipe
 from pcb_models.training.shards import Example, read_shards, write_shards
-from pcb_models.training.transforms import rotated
+from pcb_models.training.transforms import recoloured, rotated
 from pipelines.datasets.copies import usual_copies, with_copies
 
 seeds = st.integers(0, 10_000)
+CPU = torch.device("cpu")
 
 
 def marked(height=150, width=220, planes=2):
@@ -31,61 +35,113 @@ def extent(plane):
     return [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
 
 
-@given(seeds, st.sampled_from([(150, 220), (70, 80)]))
-def test_crops(seed, size):
-    examples = [marked(*size)]
-    recipe = fast_recipe(examples, Choices(100, batch=24, seed=seed))
-    sample = CropSampler(examples, recipe)
-    crops = [sample(seed % 100, index) for index in range(24)]
+def drawn(examples, recipe, step, share=None):
+    """The images of one pass, as the model and its loss get them."""
+    batches = Batches(examples, recipe, CPU, share or range(recipe.batch), recipe.batch)
+    [[boxes, labels, *arguments]] = batches.draw(step)
+    pixels = batches.pixels(*map(torch.from_numpy, arguments)).numpy()
+    return [Example(p, b[n >= 0], n[n >= 0]) for p, b, n in zip(pixels, boxes, labels, strict=True)]
+
+
+def lone_crops(examples, **chosen):
+    return dataclasses.replace(fast_recipe(examples, Choices(100, **chosen)), quilt=1)
+
+
+@given(seeds, st.sampled_from([(150, 220), (70, 80)]), st.sampled_from([1, 2, 3, 6]))
+def test_crops(seed, size, planes):
+    examples = [marked(*size, planes)]
+    recipe = lone_crops(examples, batch=24, seed=seed)
+    crops = drawn(examples, recipe, seed % 100)
     assert sum(len(crop.labels) for crop in crops) >= 12
     for pixels, boxes, _ in crops:
-        assert pixels.shape == (96, 96, 2)
+        assert pixels.shape == (96, 96, planes)
         for box in boxes:
             assert np.abs(box - extent(pixels[..., 0])).max() <= 1
         assert len(boxes) or (pixels[..., 0] > 127).sum() < 30 * 22 * 1.35**2 / 2
-    assert np.array_equal(sample(seed % 100, 5).pixels, crops[5].pixels)
+    [alone] = drawn(examples, recipe, seed % 100, range(5, 6))
+    assert np.abs(alone.pixels.astype(int) - crops[5].pixels).max() <= 1
 
 
 @pytest.mark.parametrize(
-    ("count", "most", "shapes"),
+    ("count", "most", "quilts"),
     [
-        (24, 6, [(4, 6)]),
-        (24, 2, [(2, 2)] * 6),
-        (16, 8, [(4, 4)]),
-        (23, 6, [(4, 6)]),
-        (7, 6, [(2, 4)]),
+        (24, 6, (1, 4, 6)),
+        (24, 2, (6, 2, 2)),
+        (16, 8, (1, 4, 4)),
+        (23, 6, (1, 4, 6)),
+        (7, 6, (1, 2, 4)),
     ],
 )
-def test_quilts(count, most, shapes):
-    sample = CropSampler([marked()], fast_recipe([marked()], Choices(100)))
-    crops = [sample(99, index) for index in range(count)]
-    images = quilts(crops, most)
-    assert [(image.pixels.shape[0] / 96, image.pixels.shape[1] / 96) for image in images] == shapes
+def test_quilts(count, most, quilts):
+    assert fitting_quilts(count, most) == quilts
+    recipe = lone_crops([marked()], batch=count)
+    crops = drawn([marked()], recipe, 99)
+    images = drawn([marked()], dataclasses.replace(recipe, quilt=most), 99)
     assert sum(len(image.labels) for image in images) >= sum(len(crop.labels) for crop in crops)
     for pixels, boxes, _ in images:
-        assert all(pixels[y1:y2, x1:x2].all() for x1, y1, x2, y2 in boxes.astype(int))
+        assert pixels.shape[:2] == (96 * quilts[1], 96 * quilts[2])
+        assert all(pixels[y1:y2, x1:x2].all() for x1, y1, x2, y2 in boxes.round().astype(int))
+
+
+@given(st.integers(1, 100), st.integers(1, 40), st.integers(2, 50))
+def test_any_number_of_ranks_covers_the_batch_with_full_quilts(batch, ranks, pass_size):
+    recipe = dataclasses.replace(lone_crops([marked()], batch=batch), quilt=6)
+    shares = [range(r * batch // ranks, (r + 1) * batch // ranks) for r in range(ranks)]
+    parts = [Batches([marked()], recipe, CPU, share, pass_size) for share in shares]
+    own = [row[:n] for part in parts for row, n in zip(part.indices, part.weights, strict=True)]
+    assert np.concatenate(own).tolist() == list(range(batch))
+    assert all(len(set(row)) >= min(12, batch) for part in parts for row in part.indices)
 
 
 def test_crops_vary_early_and_never_at_the_end():
-    example = marked(96, 96)
-    sample = CropSampler([example], fast_recipe([example], Choices(100)))
-    early, late = ({tuple(sample(step, i).boxes[0]) for i in range(100)} for step in (0, 99))
-    assert len(early) > 50
-    assert late == {(30, 40, 60, 62)}
-    pixels = sample(0, 0).pixels
-    assert not np.array_equal(pixels[..., 0], pixels[..., 1])  # the reference is a little off
+    examples = [marked(96, 96)]
+    early, late = (drawn(examples, lone_crops(examples, batch=100), step) for step in (0, 99))
+    assert len({tuple(crop.boxes[0]) for crop in early}) > 50
+    assert {tuple(crop.boxes[0]) for crop in late} == {(30, 40, 60, 62)}
+    assert np.array_equal(late[0].pixels, examples[0].pixels)
+    assert not np.array_equal(*np.dsplit(early[0].pixels, 2))  # the reference is a little off
 
 
 @given(seeds, st.sampled_from([2, 6]))
 def test_mosaics(seed, planes):
     examples = [marked(96, 128, planes)]
-    recipe = paper_recipe(examples, Choices(3000, crop=128, seed=seed), ARCHITECTURES["yolo-ums"])
-    for step in (0, 2999):
-        pixels, boxes, _ = MosaicSampler(examples, recipe)(step, 0)
+    chosen = Choices(3000, batch=2, crop=128, seed=seed)
+    recipe = paper_recipe(examples, chosen, ARCHITECTURES["yolo-ums"])
+    mosaics, singles = (drawn(examples, recipe, step) for step in (0, 2999))
+    assert all(len(single.boxes) <= 1 for single in singles)
+    for pixels, boxes, _ in mosaics + singles:
         assert pixels.shape == (128, 128, planes)
         assert np.array_equal(*np.dsplit(pixels, 2))
+        white = pixels[..., 0] > 0.8 * max(170, pixels.max()) + 30 * (not len(boxes))
         for x1, y1, x2, y2 in boxes.round().astype(int):
             assert (pixels[y1 + 2 : y2 - 2, x1 + 2 : x2 - 2] > 140).all()
+            white[max(0, y1 - 1) : y2 + 1, max(0, x1 - 1) : x2 + 1] = False
+        assert white.sum() <= 2 * 0.1 * 30 * 22 * 1.5**2 + 50  # only slivers go without a box
+
+
+@given(seeds, st.sampled_from([None, 114]), st.sampled_from([1, 2, 6]))
+def test_both_cutters_give_the_same_windows(seed, fill, planes):
+    rng = np.random.default_rng(seed)
+    examples = [
+        Example(rng.integers(256, size=(*size, planes), dtype=np.uint8), None, None)
+        for size in [(9, 30), (25, 12)]
+    ]
+    images, corners = rng.integers(2, size=20), rng.integers(-15, 40 if fill else 9, (20, 2))
+    host, device = HostCutter(examples, 16, fill), DeviceCutter(examples, 16, fill, CPU)
+    windows = [c.cut(torch.from_numpy(c.order(images, corners))) for c in (host, device)]
+    assert torch.equal(*windows)
+
+
+@given(seeds)
+def test_colours_shift_as_opencv_shifts_them(seed):
+    rng = np.random.default_rng(seed)
+    pixels = rng.integers(256, size=(8, 8, 6), dtype=np.uint8)
+    gains = rng.uniform(-1, 1, 3) * [0.2, 0.7, 0.4]
+    ours = shift_colours(
+        torch.tensor(pixels).permute(2, 0, 1)[None].float(), torch.tensor(gains)[None]
+    )
+    theirs = recoloured(pixels, gains[0], *(1 + gains[1:]))
+    assert np.abs(ours[0].permute(1, 2, 0).numpy() - theirs).max() < 12  # OpenCV's hue is coarse
 
 
 @given(seeds, st.sampled_from(["fast", "yolo-ums", "yolo-dhgc"]), st.sampled_from([2, 6]))

@@ -1,13 +1,16 @@
 """What a finished training run says about itself, beside its weights."""
 
+import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pcb_models.formats import read_versioned, write_json
+from pcb_models.formats import read_versioned
 
 FORMAT = 1
 FILE, WEIGHTS = "training.json", "weights.safetensors"
+
+History = list[dict[str, float]]  # the loop's reports
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,11 @@ class Record:
     lineage: dict[str, Any]
     seconds: float
     best_step: int
-    history: list[dict[str, float]]
+    history: History
+    weights_sha256: str
 
-    def write(self, folder: Path) -> None:
-        write_json(folder / FILE, {"format": FORMAT} | asdict(self))
+    def encoded(self) -> bytes:
+        return json.dumps({"format": FORMAT} | asdict(self), indent=1).encode()
 
     @classmethod
     def read(cls, folder: Path) -> "Record":

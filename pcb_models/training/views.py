@@ -1,0 +1,86 @@
+"""Zoomed and flipped views: the host moves their boxes, and the device their pixels."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pcb_models.training.shards import Example
+
+PADDING_GREY = 114
+
+
+class Boxes(NamedTuple):
+    """Those of several images or samples, in the order of their owners."""
+
+    corners: np.ndarray  # (K, 4)
+    labels: np.ndarray  # (K,)
+    owners: np.ndarray  # (K,)
+
+
+class BoxIndex:
+    """Looks up the boxes of many images at once."""
+
+    def __init__(self, examples: list[Example]) -> None:
+        self.counts = np.array([len(example.labels) for example in examples])
+        self.starts = self.counts.cumsum() - self.counts
+        self.all = Boxes(
+            np.concatenate([example.boxes for example in examples]),
+            np.concatenate([example.labels for example in examples]),
+            np.repeat(np.arange(len(examples)), self.counts),
+        )
+
+    def within(self, images: np.ndarray, origins: np.ndarray) -> Boxes:
+        """Measured from each image's origin (N, 2); an owner is a position in `images`."""
+        owners = np.repeat(np.arange(len(images)), self.counts[images])
+        rows = self.starts[images][owners] + place_in_group(owners)
+        corners = self.all.corners[rows] - np.tile(origins[owners], 2)
+        return Boxes(corners, self.all.labels[rows], owners)
+
+
+def place_in_group(groups: np.ndarray) -> np.ndarray:
+    """For sorted group numbers such as 0 0 2 2 2, gives 0 1 0 1 2."""
+    return np.arange(len(groups)) - np.searchsorted(groups, groups)
+
+
+class Views(NamedTuple):
+    """Squares within N windows."""
+
+    centres: np.ndarray  # (N, 2)
+    extents: np.ndarray  # (N,) sides, in the window's pixels
+    flips: np.ndarray  # (N, 3): across, down, and about the diagonal
+
+    def _turns(self) -> np.ndarray:
+        """(N, 2, 2), from a direction in the view to one in the window."""
+        axes = np.where(self.flips[:, 2, None, None], np.eye(2)[::-1], np.eye(2))
+        return axes * np.where(self.flips[:, :2, None], -1, 1)
+
+    def warps(self, window: int) -> np.ndarray:
+        """(N, 2, 3), in the coordinates of `affine_grid`, which run from -1 to 1."""
+        linear = self._turns() * self.extents[:, None, None] / window
+        return np.dstack([linear, 2 * self.centres / window - 1]).astype(np.float32)
+
+    def boxes(self, boxes: Boxes, side: int, least_share: float) -> Boxes:
+        """As views of `side` pixels show them; those with too little left are dropped."""
+        corners, labels, owners = boxes
+        points = (corners.reshape(-1, 2, 2) - self.centres[owners, None]) @ self._turns()[owners]
+        whole = np.sort(points, 1) * (side / self.extents[owners, None, None]) + side / 2
+        clipped = whole.clip(0, side)
+        before, after = ((box[:, 1] - box[:, 0]).prod(1) for box in (whole, clipped))
+        kept = after >= least_share * before
+        return Boxes(clipped[kept].reshape(-1, 4), labels[kept], owners[kept])
+
+
+def warped(windows: Tensor, warps: Tensor, side: int) -> Tensor:
+    """Bytes (N, W, W, planes) to floats (N, planes, side, side).
+
+    With warps (N, 2, 2, 3), image and reference each have their own; with (N, 1, 2, 3), one serves.
+    """
+    count, planes = len(windows), windows.shape[3]
+    source = windows.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
+    source = source.view(count * warps.shape[1], -1, *source.shape[2:]).sub_(PADDING_GREY)
+    grid = F.affine_grid(warps.flatten(0, 1), [len(source), 1, side, side], align_corners=False)
+    views = F.grid_sample(source, grid, align_corners=False)
+    return views.add_(PADDING_GREY).view(count, planes, side, side)

@@ -1,0 +1,70 @@
+"""The commands that run inside a Ray job, and `pcb fetch`, which takes a job's results."""
+
+import json
+import os
+import pkgutil
+import shutil
+import signal
+import tempfile
+import typing
+from pathlib import Path
+
+from pcb_models.errors import InputError
+from pcb_models.formats import versioned
+from pipelines.commands.workspaces import dvc, run
+from pipelines.services.storage import Bucket
+from pipelines.services.versioning import s3_remote
+from pipelines.training.lineage import COMMIT_VARIABLE
+from pipelines.training.sites import RUNS
+from pipelines.workspace import Workspace
+
+FORMAT = 1
+HANDED_BACK = ("data.dvc", "dvc.lock", "splits.json", "reports/metrics.json")
+ATTEMPTS = 3
+
+
+def carry_out(function: str, order: Path) -> None:
+    """The far end of `Dispatcher.carry_out`."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how Ray stops a job
+    work = pkgutil.resolve_name(function)
+    kind = next(iter(typing.get_type_hints(work).values()))
+    tracked_in = Workspace() if os.environ.get("MLFLOW_TRACKING_URI") else None
+    work(kind.model_validate_json(order.read_bytes()), tracked_in)
+
+
+def job(commit: str) -> None:
+    """The whole pipeline, on the files that `ray job submit` has uploaded."""
+    settings = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    if not (name := settings.get("metadata", {}).get("job_submission_id")):
+        raise InputError("'pcb job' runs under 'ray job submit'; see docs/cluster.md")
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        raise InputError("the cluster's nodes need MLFLOW_TRACKING_URI, or the model would be lost")
+    if not Path("dvc.yaml").is_file():
+        raise InputError("the job has no dvc.yaml: submit it with --working-dir WORKSPACE")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ[COMMIT_VARIABLE] = commit
+    # Jobs with equal files share their upload's folder, so this one works on a copy.
+    with tempfile.TemporaryDirectory(prefix="pcb-job-") as folder:
+        workspace = Workspace.at(Path(shutil.copytree(".", folder, dirs_exist_ok=True)))
+        (workspace.root / ".dvc/config.local").write_text("[core]\nno_scm = true\n")
+        bucket = Bucket(s3_remote(workspace), RUNS)
+        # Nobody is there to start it again after a stage was killed.
+        if all(run(workspace, None) or dvc(workspace, "push") for _ in range(ATTEMPTS)):
+            raise InputError(f"the pipeline failed {ATTEMPTS} times")
+        files = {file: (workspace.root / file).read_text() for file in HANDED_BACK}
+        bucket.write(f"jobs/{name}.json", json.dumps({"format": FORMAT} | files).encode())
+    print(f"\nTo take the results: pcb fetch {name} && dvc pull")
+
+
+def fetch(workspace: Workspace, name: str) -> None:
+    bucket, key = Bucket(s3_remote(workspace), RUNS, patient=False), f"jobs/{name}.json"
+    if (content := bucket.read(key)) is None:
+        raise InputError(f"job {name} has not succeeded; see 'ray job status {name}'")
+    files = versioned(json.loads(content), FORMAT, Path(key))
+    # The pointer may be all that leads to data added since.
+    if files["data.dvc"] != (workspace.root / "data.dvc").read_text():
+        raise InputError(f"data.dvc is not the one that job {name} ran on; check that one out")
+    for file in HANDED_BACK[1:]:
+        (workspace.root / file).parent.mkdir(exist_ok=True)
+        (workspace.root / file).write_text(files[file])
+    print(f"Wrote {', '.join(HANDED_BACK[1:])}. Commit them; 'dvc pull' brings the rest.")

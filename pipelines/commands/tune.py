@@ -1,0 +1,60 @@
+"""`pcb tune`."""
+
+from functools import cache
+
+import yaml
+
+from pcb_models.errors import InputError
+from pcb_models.formats import json_digest
+from pipelines.datasets.prepared import Prepared
+from pipelines.params import Params, load_params, read_yaml, validated
+from pipelines.studies.definition import merged
+from pipelines.studies.preparation import split_data, with_data
+from pipelines.studies.space import Values, draw_trials, nested, parse_space
+from pipelines.studies.tuning import Outcomes, Search, log_search, run_search, stored_at
+from pipelines.training.dispatch import Dispatcher
+from pipelines.training.lineage import lineage
+from pipelines.training.request import Request, request_key
+from pipelines.workspace import Workspace
+
+PRESENT = "params.yaml as it is"
+CHECKS = {"train": {"validations": 4}}  # where trials are compared
+
+
+def tune(workspace: Workspace, ranges: list[str], count: int, seed: int) -> None:
+    load_params(workspace.params)
+    drawn = draw_trials(parse_space(ranges), count, seed)
+    values: dict[str, Values] = {PRESENT: {}}
+    values |= {" ".join(f"{key}={value}" for key, value in v.items()): v for v in drawn}
+    base = read_yaml(workspace.params)
+    settings = {n: validated(Params, merged(base, CHECKS, nested(v)), n) for n, v in values.items()}
+
+    workspace = split_data(workspace)
+    dispatcher = Dispatcher(workspace)
+    site, trials, keys = cache(dispatcher.site), {}, []
+    for name, params in settings.items():
+        folder = with_data(workspace, params).prepared
+        prepared = Prepared.read(folder)
+        if (key := request_key(params, prepared)) not in keys:
+            origin = lineage(workspace, prepared.generated)
+            trials[name] = Request(params=params, site=site(folder), lineage=origin)
+            keys.append(key)
+
+    search = Search(key=json_digest(keys)[:16], trials=trials)
+    if dispatcher.store.read(stored_at(search.key)) is None:
+        print(f"{len(trials)} trials")
+        dispatcher.carry_out(run_search, search, f"tune-{search.key}")
+    outcomes = Outcomes.model_validate_json(dispatcher.store.read(stored_at(search.key)) or "")
+    log_search(workspace, search.key, outcomes, origin)
+    print(_advice(outcomes, values))
+
+
+def _advice(outcomes: Outcomes, values: dict[str, Values]) -> str:
+    ranked = sorted(outcomes.trials, key=lambda trial: (trial.whole, trial.ap), reverse=True)
+    if not ranked[0].whole:
+        raise InputError(f"no trial reached its end; {ranked[0]}")
+    table, best = "\n".join(map(str, ranked)), values[ranked[0].name]
+    if not best:
+        return f"\n{table}\n\nNo trial beat params.yaml as it is."
+    paste = yaml.safe_dump(nested(best), sort_keys=False).rstrip()
+    return f"\n{table}\n\nThe best values for params.yaml, from one seed each:\n\n{paste}"

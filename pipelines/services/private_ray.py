@@ -1,0 +1,80 @@
+"""A private Ray cluster on this machine, which contacts nothing and leaves nothing running."""
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import signal
+import site
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import ray
+import torch
+
+from pcb_models.errors import InputError
+
+
+@contextlib.contextmanager
+def private_ray() -> Iterator[None]:
+    # Not under TMPDIR: Ray's socket paths must stay below about 100 bytes.
+    scratch = Path(tempfile.mkdtemp(prefix="pcb-ray-", dir="/tmp"))
+    before = set(psutil.Process().children(recursive=True))
+    keep_logs = False
+    try:
+        _start(scratch)
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        keep_logs = True
+        error.add_note(f"Ray's logs are in {scratch}")
+        raise
+    finally:
+        _stop(set(psutil.Process().children(recursive=True)) - before)
+        if not keep_logs:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _start(scratch: Path) -> None:
+    os.environ.pop("RAY_ADDRESS", None)
+    os.environ.update(
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=secrets.token_hex(32),
+        RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="1",  # the end of a run waits for the next check
+        RAY_worker_niceness="0",  # else every background process interrupts the step
+        # Python finds packages installed with --user through HOME, which changes below.
+        PYTHONUSERBASE=site.getuserbase(),
+    )
+    # Even with usage statistics off, a head asks the clouds' metadata addresses where it runs,
+    # unless this file is in its home folder.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+    home, os.environ["HOME"] = str(Path.home()), str(scratch)
+    try:
+        ray.init(
+            "local",
+            num_gpus=torch.cuda.device_count(),
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            object_store_memory=100 * 2**20,
+            _temp_dir=str(scratch),
+        )
+    finally:
+        os.environ["HOME"] = home
+
+
+def _stop(started: set[psutil.Process]) -> None:
+    """Ray's own shutdown leaves its agents and workers to notice and exit some time later."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        ray.shutdown()
+    finally:
+        for process in started:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(list(started), timeout=1)
+        signal.signal(signal.SIGINT, handler)

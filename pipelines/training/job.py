@@ -1,0 +1,120 @@
+"""A request with every "auto" decided, and what each of its workers does."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pcb_models.config import ModelConfig
+from pcb_models.formats import json_digest
+from pcb_models.training import ranks
+from pcb_models.training.checkpoint import packed
+from pcb_models.training.hardware import Hardware, worth_compiling
+from pcb_models.training.loop import Trainer, Validation
+from pcb_models.training.recipe import Choices, Recipe, choose_anchors, fast_recipe, paper_recipe
+from pcb_models.training.shards import read_shards
+from pipelines.datasets.prepared import Prepared
+from pipelines.evaluation.coco import Truth, headline
+from pipelines.params import PLACEMENT
+from pipelines.services.storage import Store
+from pipelines.training.checkpoints import Checkpoints
+from pipelines.training.record import FILE, WEIGHTS, History, Record
+from pipelines.training.request import Request, request_key
+
+Tell = Callable[[str | History], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    key: str
+    config: ModelConfig
+    recipe: Recipe
+    prepared: Prepared
+    gpu: bool
+
+    @classmethod
+    def plan(cls, request: Request, gpu: bool) -> "Job":
+        data, params = request.site.fetch(pixels=False), request.params
+        prepared, examples = Prepared.read(data), read_shards(data / "train", pixels=False)
+        design, settings = params.model.architecture, params.train.model_dump(exclude=PLACEMENT)
+        fast = settings.pop("recipe") == "fast"
+        chosen = Choices(**{k: v for k, v in settings.items() if v != "auto"})
+        recipe = (
+            fast_recipe(examples, chosen, gpu) if fast else paper_recipe(examples, chosen, design)
+        )
+        config = ModelConfig(
+            design,
+            len(prepared.classes),
+            prepared.preprocessing.colour,
+            prepared.preprocessing.reference,
+            choose_anchors(examples, recipe) if design.anchor_based else None,
+        )
+        return cls(request, request_key(params, prepared), config, recipe, prepared, gpu)
+
+    @property
+    def name(self) -> str:
+        return self.request.params.model.name
+
+    @property
+    def identity(self) -> str:
+        """Names the checkpoints and the MLflow run. An automatic batch is larger on GPUs."""
+        return json_digest([self.key, self.recipe.batch])[:16]
+
+    def settings(self) -> dict[str, Any]:
+        """Flat, with every "auto" resolved."""
+        sections = {
+            "model": {"name": self.name} | asdict(self.config.architecture),
+            "train": {("recipe" if k == "name" else k): v for k, v in asdict(self.recipe).items()},
+            "data": asdict(self.prepared.preprocessing),
+        }
+        return {f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()}
+
+    def trainer(self) -> Trainer:
+        data, wish = self.request.site.fetch(), self.request.params.train.compile
+        held_out = read_shards(data / "validation")
+        truths = [Truth(example.boxes, example.labels) for example in held_out]
+        validation = Validation(
+            held_out,
+            self.prepared.preprocessing,
+            lambda found: headline(found, truths, self.config.classes),
+        )
+        hardware = Hardware.detect(
+            self.gpu, worth_compiling(self.recipe) if wish == "auto" else wish
+        )
+        return Trainer(self.config, self.recipe, read_shards(data / "train"), validation, hardware)
+
+    def run(self, tell: Tell) -> None:
+        """One rank's part, from the newest checkpoint to the stored result."""
+        trainer, leads = self.trainer(), ranks.rank() == 0
+        store = self.request.site.store()
+        checkpoints = Checkpoints(store, self.identity)
+        tell(f"{ranks.world_size()} × ({trainer.hardware})")
+        if checkpoint := ranks.from_first(lambda: checkpoints.newest(tell)):
+            trainer.resume(checkpoint)
+            tell(f"resuming after step {trainer.progress.step}")
+            tell(trainer.progress.history)
+        for metrics, save in trainer.run(self.request.params.train.checkpoint_seconds):
+            tell([metrics])
+            if save and leads:
+                checkpoints.keep(trainer.progress.step, trainer.checkpoint())
+        if leads:
+            self._store_result(trainer, store)
+            checkpoints.clear()
+
+    def _store_result(self, trainer: Trainer, store: Store) -> None:
+        """The record goes last, and vouches for the weights."""
+        weights, progress = packed(trainer.models["best"].state_dict()), trainer.progress
+        record = Record(
+            self.name,
+            self.identity,
+            asdict(self.config),
+            self.settings(),
+            self.request.lineage,
+            progress.seconds,
+            progress.best_step,
+            progress.history,
+            hashlib.sha256(weights).hexdigest(),
+        )
+        store.write(f"results/{self.key}/{WEIGHTS}", weights)
+        store.write(f"results/{self.key}/{FILE}", record.encoded())
