@@ -1,0 +1,34 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - id: tools
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          environment-name: tools
+          create-args: --channel conda-forge seaweedfs postgresql actionlint docker-compose
+          init-shell: none
+          # PostgreSQL runs in a user namespace, from which the runner's home may be closed.
+          micromamba-root-path: /tmp/micromamba
+      - run: make install
+      # As root, because the cluster tests make network namespaces and are skipped otherwise.
+      - run: sudo env "PATH=$PATH:$TOOLS/bin" CI=true make test
+        env:
+          TOOLS: ${{ steps.tools.outputs.environment-path }}
