@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test test-all lint lock
+.PHONY: install run cluster test-faults test test-all lint lock
 
 install: .venv/.installed
 
@@ -16,6 +16,9 @@ run: export PCB_DATA := $(DATA)
 run: install
 	@$(BIN)/pcb run $${PCB_DATA:+--data "$$PCB_DATA"}
 
+cluster: install
+	@$(BIN)/python -m infra.local
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -24,6 +27,9 @@ lint: install
 
 test: lint
 	$(BIN)/pytest
+
+test-faults: install
+	$(BIN)/pytest -m "" tests/cluster
 
 test-all: lint
 	$(BIN)/pytest -m ""

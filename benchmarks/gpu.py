@@ -1,20 +1,23 @@
-"""What each part of the GPU path gains, and the accuracy that a whole run reaches.
+"""What each part of the GPU path gains, beside Ultralytics if its command is given.
 
-    python benchmarks/gpu.py [--model NAME] [--batches N...] [--ways NAME...] [--profile]
+    python benchmarks/gpu.py [--model NAME] [--recipe NAME] [--batches N...] [--ways NAME...]
+                             [--yolo PATH] [--profile]
 
 It reads the workspace's prepared data, so run `dvc repro augment` first. It needs no Ray.
 """
 
 import argparse
-import itertools
+import tempfile
 import time
+from pathlib import Path
 
 import torch
+from peer import epoch_seconds, write_yolo_data
 from planning import planned
 
 from pcb_models.training.hardware import Hardware
 from pcb_models.training.loop import Trainer
-from pcb_models.training.shards import read_shards
+from pcb_models.training.shards import Example, read_shards
 
 GPU = torch.device("cuda", 0)
 WAYS = {
@@ -23,19 +26,28 @@ WAYS = {
     "graph": Hardware(GPU, torch.bfloat16, graphs=True),
     "compiled": Hardware(GPU, torch.bfloat16, graphs=True, compiled=True),
 }
+FIRST, TIMED = 20, 30  # steps
 
 
-def measure(trainer: Trainer) -> tuple[float, float, float]:
-    """Seconds for the first 30 steps; then milliseconds a step, and the host's share of them."""
-    steps, times = itertools.count(), []
-    for count in (30, 40):
+def measure(trainer: Trainer) -> tuple[float, float]:
+    """Seconds for the first steps, and for each step after them."""
+    times = []
+    for steps in (range(FIRST), range(FIRST, FIRST + TIMED)):
         started = time.perf_counter()
-        for step in itertools.islice(steps, count):
+        for step in steps:
             trainer.step(step)
-        queued = time.perf_counter()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - started)
-    return times[0], 1000 * times[1] / count, 1000 * (queued - started) / count
+    return times[0], times[1] / TIMED
+
+
+def peer_rate(yolo: str, examples: list[Example], classes: int) -> float:
+    """YOLO11n on mosaics of 640 px, with the data in memory and a loader on every core."""
+    with tempfile.TemporaryDirectory() as folder:
+        data = write_yolo_data(Path(folder), examples, classes, repeats=4)
+        options = {"batch": 64, "cache": "ram", "workers": 16, "deterministic": False}
+        seconds = epoch_seconds(yolo, data, 3, model="yolo11n.yaml", close_mosaic=0, **options)
+    return 4 * len(examples) / seconds
 
 
 def main() -> None:
@@ -43,28 +55,31 @@ def main() -> None:
     parser.add_argument("--model", default="yolo-ums")
     parser.add_argument("--recipe", default="fast")
     parser.add_argument("--batches", nargs="+", type=int, default=["auto"])
-    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--ways", nargs="*", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--yolo", help="Ultralytics' command")
     parser.add_argument("--profile", action="store_true", help="list the costliest kernels")
     arguments = parser.parse_args()
-    print("| Batch | Way | First 30 steps | Step | Samples a second | Memory |" + "\n|---" * 1)
-    for batch, way in itertools.product(arguments.batches, arguments.ways):
+    print(f"| Batch | Way | First {FIRST} steps | Step | Samples a second | Memory |")
+    print("|---" * 6 + "|")
+    for batch in arguments.batches:
         job = planned(arguments.model, gpu=True, batch=batch, recipe=arguments.recipe)
-        examples = read_shards(job.request.site.fetch() / "train")
-        trainer = Trainer(job.config, job.recipe, examples, None, WAYS[way])
-        first, step, host = measure(trainer)
-        batch, memory = job.recipe.batch, torch.cuda.max_memory_allocated() / 1e9
-        rate = f"{1000 * batch / step:,.0f}"
-        print(
-            f"| {batch} | {way} | {first:.1f} s | {step:.1f} ms | {rate} | {memory:.1f} GB |", host
-        )
-        if arguments.profile:
-            with torch.profiler.profile() as profile:
-                trainer.step(70).item()
+        examples, batch = read_shards(job.request.site.fetch() / "train"), job.recipe.batch
+        for way in arguments.ways:
+            trainer = Trainer(job.config, job.recipe, examples, None, WAYS[way])
+            first, step = measure(trainer)
+            figures = f"{first:.0f} s | {1000 * step:.1f} ms | {batch / step:,.0f}"
             print(
-                profile.key_averages().table("self_device_time_total", 32, max_name_column_width=90)
+                f"| {batch} | {way} | {figures} | {torch.cuda.max_memory_allocated() / 1e9:.1f} GB |"
             )
-        del trainer
-        torch.cuda.reset_peak_memory_stats()
+            if arguments.profile:
+                with torch.profiler.profile() as profile:
+                    trainer.step(0).item()
+                print(profile.key_averages().table("self_device_time_total", 25))
+            del trainer
+            torch.cuda.reset_peak_memory_stats()
+    if arguments.yolo:
+        rate = peer_rate(arguments.yolo, examples, job.config.classes)
+        print(f"| 64 | Ultralytics YOLO11n | | {64000 / rate:.1f} ms | {rate:,.0f} | |")
 
 
 if __name__ == "__main__":

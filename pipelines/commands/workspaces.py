@@ -28,6 +28,7 @@ TEMPLATE_FILES = (
     "params.yaml",
     ".gitignore",
     ".dvcignore",
+    ".rayignore",
     ".dvc/config",
     ".dvc/.gitignore",
 )

@@ -56,6 +56,7 @@ class Cluster:
 
     def threads(self, workers: int) -> int:
         """Ray would give each worker one thread, whatever the machines have."""
+        # Beside a GPU one thread would do, so it does not matter that nodes may be yet to come.
         most = THREADS_BESIDE_A_GPU if self.has_gpus else max(node.cores for node in self.nodes)
         return next((n for n in range(most, 1, -1) if self.room(self.nodes, n) >= workers), 1)
 

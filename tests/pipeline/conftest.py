@@ -4,7 +4,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from running import press_ctrl_c, run, write_params
+from running import AUTHOR, press_ctrl_c, run, write_params
 
 
 def works(*command):
@@ -31,10 +31,7 @@ def first_run(tmp_path_factory, boards, offline):
     """A new workspace: one `dvc repro` stopped by Ctrl-C, then a whole one, on two workers."""
     scratch = tmp_path_factory.mktemp("pipeline")
     root, trace = scratch / "a line", scratch / "network.log"
-    author = {
-        f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")
-    }
-    run(scratch, "pcb", "init", root, "--data", boards, env=author)
+    run(scratch, "pcb", "init", root, "--data", boards, env=AUTHOR)
     write_params(root, {"train.workers": 2})
     stopped = run(root, "dvc", "repro", wrapper=offline, status=None, on=("step 20/", press_ctrl_c))
     strace = [

@@ -1,0 +1,1 @@
+"""The services that a team shares, started without Docker."""
