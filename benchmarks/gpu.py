@@ -68,9 +68,8 @@ def main() -> None:
             trainer = Trainer(job.config, job.recipe, examples, None, WAYS[way])
             first, step = measure(trainer)
             figures = f"{first:.0f} s | {1000 * step:.1f} ms | {batch / step:,.0f}"
-            print(
-                f"| {batch} | {way} | {figures} | {torch.cuda.max_memory_allocated() / 1e9:.1f} GB |"
-            )
+            memory = torch.cuda.max_memory_allocated() / 1e9
+            print(f"| {batch} | {way} | {figures} | {memory:.1f} GB |")
             if arguments.profile:
                 with torch.profiler.profile() as profile:
                     trainer.step(0).item()

@@ -36,4 +36,4 @@ def _announce(job: Job) -> None:
     print(f"{job.name}: {recipe.steps} steps on {recipe.batch} samples of {recipe.crop} px{data}")
     useful = recipe.batch // fewest_per_pass(recipe)
     if job.request.params.train.workers > useful:
-        print(f"note: more workers than {useful} are no faster, unless you raise train.batch")
+        print(f"note: this batch is work for only {useful} of the workers; raise train.batch")

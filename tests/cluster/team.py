@@ -72,14 +72,14 @@ class Rerun:
         shutil.rmtree(self.root / "outputs/trained")
         config = self.root / ".dvc/config"
         config.write_text(config.read_text().replace("pcb/dvc", f"pcb/{self.name}"))
+        changes["checkpoint_seconds"] = 0.2  # else DVC would find nothing to do
         write_params(self.root, SETTINGS | {f"train.{k}": v for k, v in changes.items()})
         self.variables = team.variables | {"MLFLOW_EXPERIMENT_NAME": self.name}
         self.store = Bucket({"url": f"s3://pcb/{self.name}"}, "pcb")
         team.wait_for_nodes(2)
 
-    def start(self, *stages):
-        stages = stages or ("--single-item", "train")
-        return Running(self.root, "dvc", "repro", "--force", *stages, env=self.variables)
+    def start(self, last_stage="train"):
+        return Running(self.root, "dvc", "repro", last_stage, env=self.variables)
 
     def checkpoints(self):
         return self.store.names("checkpoints")

@@ -49,7 +49,7 @@ def test_dvc_repro_outlives_its_laptop_a_worker_and_mlflow(team):
     rerun.wait_for_checkpoint(step + 20)  # with neither laptop nor MLflow
     lab.second.processes("ray::RayTrainWorker")[0].kill()
     lab.mlflow.start()
-    with rerun.start("train", "export", "evaluate", "register", "promote", "-s") as second:
+    with rerun.start("promote") as second:
         output = second.finish().output
     assert "picking up Ray job" in output
     assert int(re.search(r"resuming after step (\d+)", output)[1]) > step
