@@ -41,6 +41,7 @@ stages:
   export:
     cmd: ${stage} export
     deps: [outputs/plan/export.json, outputs/manifest.json, outputs/prepared, outputs/trained]
+    params: [export, promote.max_recall_loss]
     outs: [outputs/bundle]
 
   evaluate:

@@ -33,6 +33,10 @@ train:
   checkpoint_seconds: 120 # the most work that a crash can cost
   compile: auto # torch.compile on a GPU; auto if the run is long enough to gain by it
 
+export:
+  escape_budget: 0.02 # share of each class's defects that may be missed; it sets the thresholds
+  formats: [openvino, int8] # besides safetensors and ONNX; they need OpenVINO installed
+
 evaluate:
   sizes: coco # tinyperson adds that benchmark's size bins and IoU 0.25
 
@@ -42,3 +46,9 @@ registry:
 promote:
   min_ap50: 0.3 # least validation AP50, from 0 to 1, also for the first model
   min_gain: 0.0 # least gain in validation AP over the champion
+  confidence: 0.8 # share of resamples that must show that gain, or a loss below
+  max_class_drop: 0.03 # of any one class's AP
+  max_recall_loss: 0.005 # beyond both the budget and the champion; also what int8 may lose
+  max_false_call_rise: 0.05 # an image, at equal escapes
+  max_slowdown: 2 # times the champion's latency
+  max_milliseconds: null # if set, the most latency for an image on one core

@@ -8,10 +8,11 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from pcb_models.config import ModelConfig
-from pcb_models.detector import Detector
+from pcb_models.config import ModelConfig, padded
+from pcb_models.detector import Detector, as_network
 from pcb_models.errors import InputError
-from pcb_models.inspection.tiling import Network
+from pcb_models.inspection.bundle import WEIGHTS, Bundle
+from pcb_models.inspection.tiling import Network, pad_to
 from pcb_models.layers.conv import fused
 
 BOX_TOLERANCE = 0.1  # pixels, and as much again for each 100 px of the box's longer side
@@ -81,3 +82,10 @@ def _differences(ours: tuple[np.ndarray, ...], wanted: tuple[np.ndarray, ...]) -
     moved = np.abs(ours[0] - wanted[0]).max(2)
     sides = (wanted[0][..., 2:] - wanted[0][..., :2]).max(2)
     return [moved.max(), (moved / (1 + sides / 100)).max(), np.abs(ours[1] - wanted[1]).max()]
+
+
+def verify_bundle(folder: Path, exported: Network, pixels: np.ndarray) -> float:
+    """By how many pixels a network's boxes on (H, W, planes) are off those of the fused weights."""
+    model = load_fused(ModelConfig.from_json(Bundle.read(folder).config), folder / WEIGHTS)
+    image = np.ascontiguousarray(pad_to(pixels, *map(padded, pixels.shape[:2]))[None])
+    return check_parity(as_network(model), {"exported": exported}, [image])["exported"]["box"]

@@ -6,10 +6,12 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
+
+from pipelines.workspace import Workspace
 
 app = typer.Typer(
     help="Train, promote and run printed-circuit-board defect detectors.",
@@ -21,6 +23,7 @@ app = typer.Typer(
 Data = Annotated[Path | None, Option(help="A labelled folder: DeepPCB, COCO or Pascal VOC.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Model = Annotated[str, Argument(help="A bundle folder, such as release, or a models:/ URI.")]
+Reason = Annotated[str | None, Option(help="Why, for the history.")]
 Reference = Annotated[Path | None, Option(help="A golden image, or a folder paired by file name.")]
 
 
@@ -38,7 +41,6 @@ def init(
 def run(data: Data = None) -> None:
     """Get this workspace's data, run `dvc repro` and sum up. --data replaces the data."""
     from pipelines.commands import workspaces
-    from pipelines.workspace import Workspace
 
     raise typer.Exit(workspaces.run(Workspace.find(), data))
 
@@ -54,13 +56,51 @@ def predict(
     draw: Annotated[
         Path | None, Option(help="A folder for pictures with the boxes drawn in.")
     ] = None,
+    coco: Annotated[Path | None, Option(help="A file for the boxes as COCO results.")] = None,
+    coco_ids: Annotated[Path | None, Option(help="The COCO file whose ids they use.")] = None,
+    runtime: Literal["onnx", "openvino", "int8"] = "onnx",
     as_json: Json = False,
 ) -> None:
     """Inspect images: pass, review or reject, with a box on each defect."""
+    from pcb_models.formats import write_json
+    from pcb_models.inspection.inspector import Inspector
     from pipelines.commands import predict as command
+    from pipelines.commands import results as forms
 
-    results = command.predict(model, paths, reference, min_score, draw)
-    print(json.dumps(results, indent=1) if as_json else command.as_text(results))
+    with command.bundle_folder(model) as folder:
+        inspector = Inspector(folder, min_score, runtime)
+    results = command.predict(inspector, paths, reference, draw)
+    print(forms.as_json(results) if as_json else forms.as_table(results))
+    if coco:
+        write_json(coco, forms.as_coco(results, inspector.bundle, coco_ids))
+
+
+@app.command()
+def promote(
+    version: int,
+    reason: Reason = None,
+    force: Annotated[bool, Option("--force", help="Even if the gate refuses.")] = False,
+) -> None:
+    """Make a registered version the champion, if it passes the gate."""
+    from pipelines.commands import promotion
+
+    promotion.promote(Workspace.find(), version, reason, force)
+
+
+@app.command()
+def rollback(reason: Reason = None) -> None:
+    """Put the champion before this one back on the line."""
+    from pipelines.commands import promotion
+
+    promotion.rollback(Workspace.find(), reason)
+
+
+@app.command()
+def history(as_json: Json = False) -> None:
+    """List every change of the champion: who, when, why, from which data and commit."""
+    from pipelines.commands import promotion
+
+    print(promotion.history(Workspace.find(), as_json))
 
 
 @app.command()
@@ -85,7 +125,6 @@ def study(file: Annotated[Path, Argument(help="A study file; see studies/.")]) -
     """Train variants over several seeds, and say which differences are real. Resumes."""
     os.environ.pop("RAY_ADDRESS", None)  # its trials share this machine's disk
     from pipelines.commands import study as command
-    from pipelines.workspace import Workspace
 
     command.study(Workspace.find(), file)
 
@@ -113,7 +152,6 @@ def tune(
 ) -> None:
     """Search for better values of params.yaml on validation, stopping weak trials early."""
     from pipelines.commands import tune as command
-    from pipelines.workspace import Workspace
 
     command.tune(Workspace.find(), ranges, trials, seed)
 
@@ -122,7 +160,6 @@ def tune(
 def doctor() -> None:
     """Check Ray, the GPUs, MLflow, the bucket and the DVC remote, and say what to fix."""
     from pipelines.commands import doctor as command
-    from pipelines.workspace import Workspace
 
     command.doctor(Workspace.find())
 
@@ -141,7 +178,6 @@ def job(
 def fetch(job: Annotated[str, Argument(help="The id that `ray job submit` printed.")]) -> None:
     """Take the dvc.lock, split and metrics of a `pcb job` that has succeeded."""
     from pipelines.commands import jobs
-    from pipelines.workspace import Workspace
 
     jobs.fetch(Workspace.find(), job)
 
@@ -158,7 +194,6 @@ def carry_out(function: str, order: Path) -> None:
 def stage(name: str) -> None:
     """Run one stage of dvc.yaml."""
     from pipelines.params import load_params
-    from pipelines.workspace import Workspace
 
     workspace = Workspace()
     params = load_params(workspace.params)

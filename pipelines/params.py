@@ -25,6 +25,7 @@ Auto = Literal["auto"]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=0.45)]
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ class Train(Section):
     batch: Count | Auto = "auto"
     crop: Annotated[int, Field(ge=64, le=2048, multiple_of=32)] | Auto = "auto"
     learning_rate: Positive | Auto = "auto"
-    plain_share: Annotated[float, Field(ge=0, le=1)] = 0.4
+    plain_share: Fraction = 0.4
     seed: Seed = 0
     validations: Count | Auto = "auto"
     patience: Count | None = None
@@ -113,6 +114,11 @@ class Train(Section):
 PLACEMENT = {"workers", "min_workers", "checkpoint_seconds", "compile"}
 
 
+class Export(Section):
+    escape_budget: Annotated[float, Field(ge=0, le=0.5)] = 0.02
+    formats: list[Literal["openvino", "int8"]] = Field(default=["openvino", "int8"])
+
+
 class Evaluate(Section):
     sizes: Literal["coco", "tinyperson"] = "coco"
 
@@ -122,8 +128,14 @@ class Registry(Section):
 
 
 class Promote(Section):
-    min_ap50: Annotated[float, Field(ge=0, le=1)] = 0.3
+    min_ap50: Fraction = 0.3
     min_gain: Annotated[float, Field(ge=-1, le=1)] = 0.0
+    confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.8
+    max_class_drop: Fraction = 0.03
+    max_recall_loss: Fraction = 0.005
+    max_false_call_rise: Annotated[float, Field(ge=0)] = 0.05
+    max_slowdown: Positive = 2
+    max_milliseconds: Positive | None = None
 
 
 class Params(Section):
@@ -132,6 +144,7 @@ class Params(Section):
     augment: Augment = Augment()
     model: Model = Model()
     train: Train = Train()
+    export: Export = Export()
     evaluate: Evaluate = Evaluate()
     registry: Registry = Registry()
     promote: Promote = Promote()

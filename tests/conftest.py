@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from pcb_models.inspection.examining import Goldens
 from pcb_models.inspection.images import read_image
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.training.shards import Example
@@ -37,10 +38,9 @@ def boards(tmp_path_factory):
 @pytest.fixture(scope="session")
 def examples(boards):
     dataset, preprocessing = read_dataset(boards), Preprocessing(colour=False, reference=True)
-    return [
-        Example(
-            preprocessing.prepare(*map(read_image, image.paths(boards))).pixels,
-            *dataset.arrays(image),
-        )
-        for image in dataset.images
-    ]
+    goldens, prepared = Goldens(preprocessing), []
+    for image in dataset.images:
+        file, reference = image.paths(boards)
+        planes = preprocessing.prepare(read_image(file), goldens(reference))
+        prepared.append(Example(planes.pixels, *dataset.arrays(image)))
+    return prepared

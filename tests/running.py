@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sysconfig
 import time
@@ -27,6 +28,7 @@ SMALL = {
     "train.crop": 64,
     "augment.copies": 1,
     "promote.min_ap50": 0.1,
+    "export.formats": [],
 }
 
 
@@ -147,3 +149,16 @@ def write_params(folder, changes=None):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in sockets]
+    for listener in sockets:
+        listener.close()
+    return ports
+
+
+def bundle_files(folder):
+    """Without the note of its version, which only a copy from the registry has."""
+    return {name: file for name, file in contents(folder).items() if name != "registered.json"}

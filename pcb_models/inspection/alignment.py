@@ -1,5 +1,7 @@
-"""Bringing a golden reference onto the image under test: position first, then lighting."""
+"""Finding where each pixel of an image lies in its golden reference."""
 
+from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import cv2
@@ -7,66 +9,121 @@ import numpy as np
 
 from pcb_models.inspection.images import as_grey
 
-COARSEST, FINEST = 96, 600  # pixels on the long side of the pyramid's levels
+COARSEST, FINEST = 96, 600  # pixels on the long side of the levels that are matched whole
+PATCH, PATCHES_ACROSS = 96, 5  # finer levels are matched by a sample of patches
 STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-3)
-LEAST_CORRELATION = 0.6
+LEAST_CORRELATION, CLEAR_CORRELATION = 0.6, 0.95
 LEAST_COVERAGE = 0.8
+MOST_SKEW = 0.05  # a camera turns and zooms; a warp that must also stretch shows another board
+TURNS, ZOOMS = (0, 2, -2, 5, -5), (1, 0.95, 1.05)  # where the search starts
+IDENTITY = np.eye(2, 3)
 
 
-class Aligned(NamedTuple):
-    reference: np.ndarray  # the image's shape
-    matches: bool  # false for another board, a blank frame, or too little overlap
+class Match(NamedTuple):
+    warp: np.ndarray  # (2, 3), from the image's pixels to the reference's
+    correlation: float
 
 
-def align(reference: np.ndarray, image: np.ndarray) -> Aligned:
-    """Both are bytes, (H, W) or (H, W, 3); their sizes may differ."""
-    warp, correlation = find_warp(as_grey(reference), as_grey(image))
-    if correlation < LEAST_CORRELATION:
-        warp = np.eye(2, 3, dtype=np.float32)
-    size, flags = image.shape[1::-1], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    moved = cv2.warpAffine(reference, warp, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-    covered = _coverage(warp, reference.shape, image.shape)
-    matches = correlation >= LEAST_CORRELATION and covered >= LEAST_COVERAGE
-    return Aligned(_relit(moved, image) if matches else moved, matches)
+def pyramid(image: np.ndarray) -> list[np.ndarray]:
+    """The image as it is, then grey at half the size, a quarter, and so on."""
+    levels = [image]
+    while max(levels[-1].shape) >= COARSEST / 2:
+        levels.append(as_grey(cv2.pyrDown(levels[-1])))
+    return levels
 
 
-def find_warp(reference: np.ndarray, image: np.ndarray) -> tuple[np.ndarray, float]:
-    """The (2, 3) map from the image's pixels to the reference's, and the correlation it gives."""
-    levels = [(reference, image)]
-    while max(levels[-1][1].shape) >= 2 * COARSEST:
-        levels.append((cv2.pyrDown(levels[-1][0]), cv2.pyrDown(levels[-1][1])))
-    # On a regular pattern the strongest shift can be a whole pitch off, so no shift is tried too.
-    starts = [np.zeros(2)]
-    if np.abs(shift := _strongest_shift(*levels[-1])).max() > 1:
-        starts.append(shift)
-    coarse = levels[-1]
-    tries = [_refine(coarse[0], coarse[1], np.column_stack([np.eye(2), at])) for at in starts]
-    warp, correlation = max(tries, key=lambda tried: tried[1])
-    for level in reversed(levels[:-1]):
-        warp[:, 2] *= 2
-        if max(level[1].shape) <= FINEST:
-            warp, correlation = _refine(level[0], level[1], warp)
-    return warp, correlation
+def find_warp(references: list[np.ndarray], image: np.ndarray) -> np.ndarray | None:
+    """Takes the reference's pyramid. None for another board, a blank frame or little overlap."""
+    images = pyramid(image)
+    depth = sum(max(level.shape) >= 2 * COARSEST for level in images)
+    if depth >= len(references):
+        return None
+    *finer, coarsest = zip(references, images[: depth + 1], strict=False)
+    warp, correlation = _search(*map(as_grey, coarsest))
+    for reference, level in reversed(finer):
+        warp = warp * [1, 1, 2]
+        if max(level.shape) <= FINEST:
+            warp, correlation = _refine(as_grey(reference), as_grey(level), warp)
+        elif max(image.shape) > 2 * FINEST and correlation >= LEAST_CORRELATION:
+            warp, correlation = _refine_by_patches(reference, level, Match(warp, correlation))
+    covered = _coverage(warp, references[0].shape, image.shape)
+    return warp if correlation >= LEAST_CORRELATION and covered >= LEAST_COVERAGE else None
 
 
-def _strongest_shift(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
-    height, width = np.minimum(reference.shape, image.shape)
+def moved(reference: np.ndarray, warp: np.ndarray, rows: range, columns: range) -> np.ndarray:
+    """The reference as this part of the image would show it. Beyond its edge, the edge goes on."""
+    corners = np.array(list(product((columns[0], columns[-1]), (rows[0], rows[-1]), [1]))) @ warp.T
+    last = np.subtract(reference.shape[1::-1], 1)
+    near, far = (
+        np.clip(at, 0, last).astype(int) for at in (corners.min(0) - 1, corners.max(0) + 2)
+    )
+    part = reference[near[1] : far[1] + 1, near[0] : far[0] + 1]
+    local, size = np.column_stack([warp[:, :2], corners[0] - near]), (len(columns), len(rows))
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(part, local, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _search(reference: np.ndarray, image: np.ndarray) -> Match:
+    """The first start that ends in a clear match, or else the best."""
+    best = Match(IDENTITY, 0.0)
+    for start in _starts(reference, image):
+        best = max(best, _refine(reference, image, start), key=lambda match: match.correlation)
+        if best.correlation >= CLEAR_CORRELATION:
+            break
+    return best
+
+
+def _starts(reference: np.ndarray, image: np.ndarray) -> Iterator[np.ndarray]:
+    # On a regular pattern the strongest shift can be a whole pitch off, so none comes first.
+    yield IDENTITY
+    height, width = image.shape
     if min(height, width) < 2:
-        return np.zeros(2)
-    pair = [side[:height, :width].astype(np.float32) for side in (image, reference)]
-    window = cv2.createHanningWindow((int(width), int(height)), cv2.CV_32F)
-    return np.array(cv2.phaseCorrelate(pair[0], pair[1], window)[0])
+        return
+    if reference.shape != image.shape:  # the same view at another resolution?
+        yield IDENTITY * reference.shape[1] / width
+    window = cv2.createHanningWindow((width, height), cv2.CV_32F)
+    for zoom, turn in product(ZOOMS, TURNS):
+        warp = cv2.getRotationMatrix2D((width / 2, height / 2), turn, zoom)
+        pair = image, moved(reference, warp, range(height), range(width))
+        shift = cv2.phaseCorrelate(*(side.astype(np.float32) * window for side in pair))[0]
+        yield np.column_stack([warp[:, :2], warp @ [*shift, 1]])
 
 
-def _refine(reference: np.ndarray, image: np.ndarray, warp: np.ndarray) -> tuple[np.ndarray, float]:
-    start = warp.astype(np.float32)
+def _refine(
+    reference: np.ndarray, image: np.ndarray, warp: np.ndarray, motion: int = cv2.MOTION_AFFINE
+) -> Match:
     try:
         correlation, found = cv2.findTransformECC(
-            image, reference, start.copy(), cv2.MOTION_AFFINE, STOP
+            image, reference, warp.astype(np.float32), motion, STOP
         )
     except cv2.error:  # its way of saying that the two do not converge
-        return start, 0.0
-    return found, correlation
+        return Match(warp, 0.0)
+    (a, b), (c, d) = found[:, :2]
+    rigid = max(abs(a - d), abs(b + c)) < MOST_SKEW * abs(a)
+    plausible = rigid and _coverage(found, reference.shape, image.shape) > LEAST_COVERAGE / 2
+    return Match(found.astype(float), correlation) if plausible else Match(warp, 0.0)
+
+
+def _refine_by_patches(reference: np.ndarray, image: np.ndarray, known: Match) -> Match:
+    """Its cost does not grow with the image."""
+    side, pairs, correlations = min(PATCH, *image.shape[:2]), [], []
+    shares = (np.arange(PATCHES_ACROSS) + 0.5) / PATCHES_ACROSS
+    tops, lefts = (((length - side) * shares).astype(int) for length in image.shape[:2])
+    for top, left in product(tops, lefts):
+        ours = as_grey(image[top : top + side, left : left + side])
+        theirs = moved(reference, known.warp, range(top, top + side), range(left, left + side))
+        local = _refine(as_grey(theirs), ours, IDENTITY, cv2.MOTION_TRANSLATION)
+        if local.correlation >= LEAST_CORRELATION:
+            centre = np.array([left, top]) + side / 2
+            pairs.append([centre, known.warp @ [*(centre + local.warp[:, 2]), 1]])
+        if ours.std() > image[::16, ::16].std() / 2:  # a bare patch is no evidence
+            correlations.append(local.correlation)
+    warp = known.warp
+    if len(pairs) >= 6:
+        here, there = np.swapaxes(pairs, 0, 1).copy()
+        fit, agreeing = cv2.estimateAffine2D(here, there, ransacReprojThreshold=0.7)
+        warp = fit if fit is not None and agreeing.sum() >= 6 else warp
+    return Match(warp, float(np.median(correlations or [known.correlation])))
 
 
 def _coverage(warp: np.ndarray, reference: tuple[int, ...], image: tuple[int, ...]) -> float:
@@ -75,21 +132,3 @@ def _coverage(warp: np.ndarray, reference: tuple[int, ...], image: tuple[int, ..
     grid = np.stack(np.meshgrid(steps * image[1], steps * image[0]), 2)
     mapped = cv2.transform(grid, warp)
     return float(((mapped >= 0) & (mapped <= reference[1::-1])).all(2).mean())
-
-
-def _relit(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
-    """Maps the reference's dark and bright levels to the image's. Medians ignore the defects."""
-    step = max(1, max(image.shape) // 96)
-    source, target = (side[::step, ::step] for side in (reference, image))
-    grey = as_grey(np.ascontiguousarray(source))
-    bright = grey > cv2.threshold(grey, 0, 255, cv2.THRESH_OTSU)[0]
-    if not 0.02 < bright.mean() < 0.98:
-        return reference
-    (low, high), (new_low, new_high) = (
-        [np.median(side[mask], axis=0) for mask in (~bright, bright)] for side in (source, target)
-    )
-    # A channel in which copper and substrate look alike says nothing about the gain.
-    telling = np.abs(high - low) > 16
-    gain = np.where(telling, (new_high - new_low) / np.where(telling, high - low, 1), 1)
-    table = new_low + gain * (np.arange(256)[:, None, None] - low)
-    return cv2.LUT(reference, table.round().clip(0, 255).astype(np.uint8))

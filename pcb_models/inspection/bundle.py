@@ -1,15 +1,24 @@
 """A bundle: the folder that holds all a line needs of one model."""
 
+import hashlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from pcb_models.errors import InputError
-from pcb_models.formats import file_digest, json_digest, read_versioned, write_json
+from pcb_models.formats import json_digest, read_json, read_versioned, write_json
 from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.inspection.runtime import Runtime
 
 FORMAT = 1
 CARD, WEIGHTS, ONNX = "model.json", "model.safetensors", "model.onnx"
+TRAINED_ON = "trained-on.txt"  # the SHA-256 of each training image
+REGISTERED = "registered.json"  # added by the registry, and no part of the model
+FILES: dict[Runtime, tuple[str, ...]] = {
+    "onnx": (ONNX,),
+    "openvino": ("model.xml", "model.bin"),
+    "int8": ("model-int8.xml", "model-int8.bin"),
+}
 
 
 @dataclass(frozen=True)
@@ -23,15 +32,18 @@ class Bundle:
     category_ids: list[int]  # as in the label files
     preprocessing: Preprocessing
     thresholds: dict[str, float]
+    escape_budget: float  # what they were fitted to
+    most_blur: float
     lineage: dict[str, Any]
-    parity: dict[str, dict[str, float]]
+    parity: dict[str, dict[str, float]]  # of each export that is here
+    left_out: dict[str, str]  # why each other one is not
     digests: dict[str, str]
 
     @property
     def identity(self) -> str:
         """What the model does, not where it came from."""
-        settings = [self.classes, asdict(self.preprocessing), self.thresholds]
-        return json_digest([self.digests[WEIGHTS], *settings])
+        settings = [self.classes, asdict(self.preprocessing), self.thresholds, self.most_blur]
+        return json_digest([self.digests[WEIGHTS], *settings, sorted(self.parity)])
 
     def write(self, folder: Path) -> None:
         write_json(folder / CARD, {"format": FORMAT} | asdict(self))
@@ -46,7 +58,30 @@ class Bundle:
             bundle = cls(preprocessing=Preprocessing(**card.pop("preprocessing")), **card)
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / CARD}: incomplete ({error})") from None
-        for path in (folder / WEIGHTS, folder / ONNX):
-            if not path.is_file() or file_digest(path) != bundle.digests.get(path.name):
-                raise InputError(f"{path}: missing, or not the file that {CARD} describes")
+        for name in (WEIGHTS, TRAINED_ON):
+            bundle._content(folder / name)
+        for runtime in FILES:
+            if runtime == "onnx" or runtime in bundle.parity:
+                bundle.load(folder, runtime)
         return bundle
+
+    def load(self, folder: Path, runtime: Runtime) -> list[bytes]:
+        if runtime not in self.parity:
+            reason = self.left_out.get(runtime, "export.formats did not ask for it")
+            raise InputError(f"{folder}: has no {runtime} model: {reason}")
+        return [self._content(folder / name) for name in FILES[runtime]]
+
+    def trained_on(self, folder: Path) -> set[str]:
+        return set(self._content(folder / TRAINED_ON).decode().split())
+
+    def _content(self, path: Path) -> bytes:
+        content = path.read_bytes() if path.is_file() else b""
+        if hashlib.sha256(content).hexdigest() != self.digests.get(path.name):
+            raise InputError(f"{path}: missing, or not the file that {CARD} describes")
+        return content
+
+
+def registered_as(folder: Path) -> str | None:
+    if not (folder / REGISTERED).is_file():
+        return None
+    return "{name}/{version}".format(**read_json(folder / REGISTERED))

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from pcb_models.inspection.images import as_colour
-from pcb_models.inspection.merging import Detections
+from pcb_models.inspection.inspector import Defect
 
 COLOURS = [
     (213, 94, 0),
@@ -17,13 +17,13 @@ COLOURS = [
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
-def draw(image: np.ndarray, found: Detections, classes: list[str]) -> np.ndarray:
+def draw(image: np.ndarray, found: list[Defect], classes: list[str]) -> np.ndarray:
     """An RGB copy with a labelled box on each detection."""
     picture = as_colour(image).copy()
     size = max(1.0, max(picture.shape) / 1200)
-    for box, score, label in zip(found.boxes, found.scores, found.labels, strict=True):
-        x1, y1, x2, y2 = box.round().astype(int).tolist()
-        colour, text = COLOURS[label % len(COLOURS)], f"{classes[label]} {score:.2f}"
+    for label, score, box in found:
+        x1, y1, x2, y2 = map(round, box)
+        colour, text = COLOURS[classes.index(label) % len(COLOURS)], f"{label} {score:.2f}"
         (width, height), drop = cv2.getTextSize(text, FONT, 0.4 * size, 1)
         x, y = max(0, min(x1, picture.shape[1] - width)), max(y1, height + drop)
         cv2.rectangle(picture, (x1, y1), (x2, y2), colour, round(2 * size))

@@ -1,7 +1,9 @@
 """Reading images. Ingest, training and prediction all come through here."""
 
+import io
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
@@ -9,6 +11,8 @@ import numpy as np
 from pcb_models.errors import InputError
 
 SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+MOST_PIXELS = 20_000**2
 
 
 def list_files(folder: Path) -> list[Path]:
@@ -24,13 +28,57 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def read_image(path: Path) -> np.ndarray:
-    """Bytes, (H, W) grey or (H, W, 3) RGB, turned as the EXIF tag says, as a viewer shows it."""
+def check_size(height: int, width: int, name: object) -> None:
+    if height * width > MOST_PIXELS:
+        limit = f"{MOST_PIXELS // 10**6} megapixels"
+        raise InputError(f"{name}: {width}×{height} pixels are over the limit of {limit}")
+
+
+def open_bytes(path: Path) -> bytes:
+    """Refuses a picture that is too large by its header, before the file is read."""
     try:
-        encoded = np.fromfile(path, np.uint8)
-        image = cv2.imdecode(encoded, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+        with path.open("rb") as file:
+            stated_size(file, path)
+            file.seek(0)
+            return file.read()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+
+
+def stated_size(file: bytes | BinaryIO, name: object) -> int:
+    """The number of pixels that the header claims; 0 if there is none that Pillow knows."""
+    from PIL import Image  # here, because training uses this module without it
+
+    Image.MAX_IMAGE_PIXELS = None  # its own limit is below a panel's size
+    try:
+        header = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS)
+    except (OSError, ValueError):
+        return 0
+    check_size(header.height, header.width, name)
+    return header.height * header.width
+
+
+def checked_array(image: np.ndarray, name: object) -> np.ndarray:
+    if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):
+        raise InputError(
+            f"{name}: expected bytes (H, W) or (H, W, 3), not {image.dtype} {image.shape}"
+        )
+    if not image.size:
+        raise InputError(f"{name}: is empty")
+    check_size(image.shape[0], image.shape[1], name)
+    return np.ascontiguousarray(image[..., 0] if image.shape[2:] == (1,) else image)
+
+
+def read_image(path: Path) -> np.ndarray:
+    return decode_image(open_bytes(path), path)
+
+
+def decode_image(content: bytes, path: object) -> np.ndarray:
+    """Bytes, (H, W) grey or (H, W, 3) RGB, turned as the EXIF tag says, as a viewer shows it."""
+    stated_size(content, path)
+    try:
+        encoded = np.frombuffer(content, np.uint8)
+        image = cv2.imdecode(encoded, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
     except cv2.error:
         image = None
     if image is None:
@@ -42,7 +90,14 @@ def read_image(path: Path) -> np.ndarray:
         image = cv2.convertScaleAbs(image, alpha=255 / (2**bits - 1))
     if image.dtype != np.uint8:
         raise InputError(f"{path}: {image.dtype} pixels; save it with 8 or 16 unsigned bits")
-    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    return image if image.ndim == 2 else _swapped(image)
+
+
+def _swapped(image: np.ndarray) -> np.ndarray:
+    """BGR to RGB in place. OpenCV would copy the whole of a panel to do it."""
+    for top in range(0, len(image), 1024):
+        image[top : top + 1024] = cv2.cvtColor(image[top : top + 1024], cv2.COLOR_BGR2RGB)
+    return image
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

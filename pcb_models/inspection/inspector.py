@@ -1,79 +1,126 @@
-"""A bundle at work: images in, detections and verdicts out."""
+"""A bundle at work: images in, verdicts out. `pcb predict` and the MLflow model both use it."""
 
+import contextlib
+import hashlib
+import threading
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pcb_models.inspection.bundle import ONNX, Bundle
-from pcb_models.inspection.images import read_image
-from pcb_models.inspection.merging import MOST_CANDIDATES, Detections, joined
-from pcb_models.inspection.preprocessing import Preprocessing
-from pcb_models.inspection.runtime import core_count, onnx_network
-from pcb_models.inspection.tiling import Network, detect
+from pcb_models.errors import InputError
+from pcb_models.inspection.bundle import Bundle, registered_as
+from pcb_models.inspection.examining import Findings, Goldens, Verdict, examine, judge
+from pcb_models.inspection.images import checked_array, decode_image, open_bytes, stated_size
+from pcb_models.inspection.merging import joined
+from pcb_models.inspection.preprocessing import Golden
+from pcb_models.inspection.runtime import Runtime, core_count, in_parallel, load_network
 
-Verdict = Literal["pass", "review", "reject"]
+Picture = str | Path | bytes | np.ndarray  # a file, its content, or bytes (H, W) or (H, W, RGB)
+Reference = Picture | Golden | None
 
-NEAR_MISS = 0.8  # a score from this share of its threshold upwards calls for a review
+PANEL_PIXELS = 50_000_000  # larger images take turns, to bound the memory
 
 
-class Findings(NamedTuple):
-    candidates: Detections  # down to very low scores, in the file's own pixels
-    doubt: str | None = None  # why the image cannot be judged
+class Defect(NamedTuple):
+    label: str
+    score: float
+    box: list[float]  # x1, y1, x2, y2 in the image's pixels
 
 
 class Result(NamedTuple):
     verdict: Verdict
-    detections: Detections  # those at or above their threshold
-    reason: str | None  # for a review, or a doubt about a rejection
+    reason: str | None
+    detections: list[Defect]
+    sha256: str | None  # of the file's content, or of the array's bytes
+    model: str  # the bundle's identity
+    version: str | None  # such as pcb-defects/3, if it came from the registry
+    thresholds: dict[str, float]
 
-
-def examine(
-    network: Network, preprocessing: Preprocessing, image: np.ndarray, reference: np.ndarray | None
-) -> Findings:
-    if preprocessing.reference and reference is None:
-        return Findings(joined([]), "no reference, and this model needs one")
-    pixels, scale, matches = preprocessing.prepare(image, reference)
-    found = detect(network, pixels, preprocessing.tile, preprocessing.overlap)
-    found = found._replace(boxes=found.boxes / scale)
-    if not matches:
-        return Findings(found, "the reference does not match the image")
-    blank = (pixels[..., 0].max() - pixels[..., 0].min()) < 16
-    return Findings(found, "the image is blank" if blank else None)
-
-
-def judge(findings: Findings, thresholds: np.ndarray) -> Result:
-    candidates, reason = findings
-    needed = thresholds[candidates.labels]
-    defects = candidates.select(candidates.scores >= needed)
-    if reason:  # against a wrong reference, detections mean nothing either
-        return Result("review", defects, reason)
-    if candidates.cut_at and candidates.cut_at >= thresholds.min():
-        reason = f"over {MOST_CANDIDATES} candidates in a tile; the weakest are left out"
-    if len(defects.scores):
-        return Result("reject", defects, reason)
-    if (candidates.scores >= NEAR_MISS * needed).any():
-        reason = reason or "a score is just below its threshold"
-    return Result("review" if reason else "pass", defects, reason)
+    def as_json(self) -> dict[str, Any]:
+        return self._asdict() | {"detections": [found._asdict() for found in self.detections]}
 
 
 class Inspector:
-    """`many` suits several images at a time, from threads; else one image gets every core."""
+    """Threads may share one. A bad image gets the verdict "review", never an exception."""
 
-    def __init__(self, folder: Path, min_score: float | None = None, many: bool = False) -> None:
-        self.bundle = bundle = Bundle.read(folder)
-        self.network = onnx_network(folder / ONNX, threads=1 if many else core_count())
-        fitted = [bundle.thresholds[name] for name in bundle.classes]
-        self.thresholds = np.array(fitted if min_score is None else [min_score] * len(fitted))
+    def __init__(
+        self, folder: str | Path, min_score: float | None = None, runtime: Runtime = "onnx"
+    ) -> None:
+        self.bundle = bundle = Bundle.read(Path(folder))
+        self.identity, self.version = bundle.identity[:12], registered_as(Path(folder))
+        self.every_class = min_score is not None
+        fitted = bundle.thresholds
+        self.thresholds = {c: fitted[c] if min_score is None else min_score for c in bundle.classes}
+        # Held in memory: a promotion may replace the folder while we run.
+        self._network = cache(partial(load_network, runtime, bundle.load(Path(folder), runtime)))
+        self._goldens, self._panels = Goldens(bundle.preprocessing), threading.Lock()
 
-    def inspect(self, image: np.ndarray, reference: np.ndarray | None = None) -> Result:
-        """Takes bytes, (H, W) grey or (H, W, 3) RGB."""
-        findings = examine(self.network, self.bundle.preprocessing, image, reference)
-        return judge(findings, self.thresholds)
+    def golden(self, reference: Reference) -> Golden | None:
+        """Prepares a reference for many calls. The last file is remembered anyway."""
+        if reference is None or not self.bundle.preprocessing.reference:
+            return None
+        if isinstance(reference, str | Path):
+            return self._goldens(Path(reference))
+        if isinstance(reference, bytes):
+            reference = decode_image(reference, "the reference")
+        if isinstance(reference, Golden):
+            return reference
+        return self.bundle.preprocessing.golden(checked_array(reference, "the reference"))
 
+    def inspect(self, image: Picture, reference: Reference = None) -> Result:
+        """One image, on all cores."""
+        return self._inspect((image, reference), alone=True)
 
-def examine_files(
-    network: Network, preprocessing: Preprocessing, image: Path, reference: Path | None
-) -> Findings:
-    golden = read_image(reference) if reference and preprocessing.reference else None
-    return examine(network, preprocessing, read_image(image), golden)
+    def inspect_all(self, pairs: Iterable[tuple[Picture, Reference]]) -> Iterator[Result]:
+        """In order. While one image is decoded, others are in the network or being merged."""
+        self._network(1)
+        return in_parallel(self._inspect, pairs)
+
+    def undecided(self, reason: str) -> Result:
+        return self._result(Findings(joined([]), reason), None)
+
+    def _inspect(self, pair: tuple[Picture, Reference], alone: bool = False) -> Result:
+        (image, reference), digest = pair, None
+        try:
+            with contextlib.ExitStack() as turn:
+                name = image if isinstance(image, str | Path) else "the image"
+                content = open_bytes(Path(image)) if isinstance(image, str | Path) else image
+                if isinstance(content, bytes) and stated_size(content, name) > PANEL_PIXELS:
+                    alone = turn.enter_context(self._panels)
+                if isinstance(content, bytes):
+                    digest, pixels = (
+                        hashlib.sha256(content).hexdigest(),
+                        decode_image(content, name),
+                    )
+                else:
+                    pixels = checked_array(content, name)
+                    digest = hashlib.sha256(pixels.data).hexdigest()
+                del content
+                return self._result(self._examine(pixels, self.golden(reference), alone), digest)
+        except (InputError, OSError) as error:  # it must not stop the line, and must not pass
+            return self._result(Findings(joined([]), str(error)), digest)
+
+    def _examine(self, pixels: np.ndarray, golden: Golden | None, alone: bool) -> Findings:
+        """All cores share out an image's tiles; or, if it has only one, that tile's layers."""
+        steps = self.bundle.preprocessing
+        tiled = max(pixels.shape[:2]) * steps.scale > steps.tile and not steps.long_side
+        network = self._network(core_count() if alone and not tiled else 1)
+        each = in_parallel if alone and tiled else map
+        return examine(network, steps, pixels, golden, self.bundle.most_blur, each)
+
+    def _result(self, findings: Findings, digest: str | None) -> Result:
+        thresholds, candidates = np.array(list(self.thresholds.values())), findings.candidates
+        verdict, found, reason = judge(findings, thresholds)
+        if self.every_class:
+            found = candidates.select(candidates.scores >= thresholds[0])
+        rows = found.boxes.astype(float).round(2).tolist(), found.scores.tolist(), found.labels
+        defects = [
+            Defect(self.bundle.classes[label], round(score, 4), box)
+            for box, score, label in zip(*rows, strict=True)
+        ]
+        return Result(
+            verdict, reason, defects, digest, self.identity, self.version, self.thresholds
+        )

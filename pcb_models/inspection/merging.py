@@ -45,6 +45,11 @@ def survivors(boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return np.asarray(cv2.dnn.NMSBoxes(sized, scores, 0, SAME_DEFECT_IOU), np.int64)  # type: ignore[arg-type]
 
 
+def distinct(found: Detections) -> Detections:
+    """Of overlapping detections, whatever their classes, the best."""
+    return found.select(survivors(found.boxes, found.scores))
+
+
 def merge(boxes: np.ndarray, scores: np.ndarray) -> Detections:
     """Takes boxes (P, 4) and class probabilities (P, classes).
 

@@ -1,20 +1,56 @@
 """From an image and its reference to the planes that a network reads."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from pcb_models.config import plane_count
-from pcb_models.inspection.alignment import align
-from pcb_models.inspection.images import as_colour, as_grey, resized
+from pcb_models.inspection.alignment import IDENTITY, find_warp, moved, pyramid
+from pcb_models.inspection.images import as_colour, as_grey, check_size, resized
+from pcb_models.inspection.lighting import Lighting, fit_lighting
+from pcb_models.inspection.sharpness import blur
 
 
-class Planes(NamedTuple):
-    pixels: np.ndarray  # (H, W, planes) bytes: the image, then its aligned reference
-    scale: np.ndarray  # (4,): multiplies a box of the file into a box of `pixels`
-    matches: bool  # whether the reference, if one is used, shows the same board
+class Golden:
+    """A reference at the model's scale, with all that can be worked out once."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.pixels, self.levels = pixels, pyramid(pixels)
+
+    @cached_property
+    def blur(self) -> float:
+        return blur(self.pixels)
+
+
+class Planes:
+    """Like an array (H, W, planes) of the image and its aligned reference.
+
+    A window is made only when asked for, so a panel is never held twice.
+    """
+
+    def __init__(self, image: np.ndarray, golden: Golden | None, scale: np.ndarray) -> None:
+        self.image, self.golden = image, golden
+        self.scale = scale  # (4,): multiplies a box of the file into a box of ours
+        self.shape = image.shape[:2]
+        self.warp, self.lighting, self.matches = IDENTITY, Lighting(), golden is None
+        if golden and (warp := find_warp(golden.levels, image)) is not None:
+            self.warp, self.matches = warp, True
+            self.lighting = fit_lighting(golden.pixels, warp, image)
+
+    def __getitem__(self, window: tuple[slice, slice]) -> np.ndarray:
+        planes = [self.image[window]]
+        if self.golden:
+            rows, columns = (range(n)[part] for n, part in zip(self.shape, window, strict=True))
+            shares = np.divide(rows, self.shape[0]), np.divide(columns, self.shape[1])
+            reference = moved(self.golden.pixels, self.warp, rows, columns)
+            planes.append(self.lighting.applied(reference, *shares))
+        return np.atleast_3d(cv2.merge(planes))
+
+    @property
+    def pixels(self) -> np.ndarray:
+        return self[:, :]
 
 
 @dataclass(frozen=True)
@@ -28,23 +64,26 @@ class Preprocessing:
     tile: int = 640
     overlap: int = 128
 
-    def prepare(self, image: np.ndarray, reference: np.ndarray | None) -> Planes:
-        scale = self._scale(*image.shape[:2])
-        convert = as_colour if self.colour else as_grey
-        planes, matches = [resized(convert(image), scale)], True
-        if self.reference:
-            assert reference is not None, "this model needs a reference"
-            aligned, matches = align(resized(convert(reference), scale), planes[0])
-            planes.append(aligned)
-        pixels = np.atleast_3d(cv2.merge(planes))
-        return Planes(
-            pixels, np.tile(np.divide(pixels.shape[1::-1], image.shape[1::-1]), 2), matches
-        )
+    def golden(self, reference: np.ndarray) -> Golden:
+        return Golden(self._converted(reference))
+
+    def prepare(self, image: np.ndarray, golden: Golden | None) -> Planes:
+        assert golden or not self.reference, "this model needs a reference"
+        ours = self._converted(image)
+        scale = np.tile(np.divide(ours.shape[1::-1], image.shape[1::-1]), 2)
+        return Planes(ours, golden if self.reference else None, scale)
 
     def size(self, height: int, width: int) -> float:
         """About how many bytes `prepare` makes of an image."""
         planes = plane_count(self.colour, self.reference)
         return height * width * self._scale(height, width) ** 2 * planes
+
+    def _converted(self, image: np.ndarray) -> np.ndarray:
+        scale = self._scale(*image.shape[:2])
+        check_size(
+            round(image.shape[0] * scale), round(image.shape[1] * scale), "the resized image"
+        )
+        return as_colour(resized(image, scale)) if self.colour else resized(as_grey(image), scale)
 
     def _scale(self, height: int, width: int) -> float:
         return self.long_side / max(height, width) if self.long_side else self.scale

@@ -1,17 +1,20 @@
-"""Running an ONNX file, and spreading images over the cores."""
+"""Running an exported network, and spreading images over the cores."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 import cv2
 import numpy as np
 
+from pcb_models.errors import InputError
 from pcb_models.inspection.tiling import Network
 
+Runtime = Literal["onnx", "openvino", "int8"]
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -37,7 +40,11 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         cv2.setNumThreads(threads)
 
 
-def onnx_network(path: Path, threads: int) -> Network:
+def load_network(runtime: Runtime, files: list[bytes], threads: int) -> Network:
+    return onnx_network(files[0], threads) if runtime == "onnx" else _openvino(files, threads)
+
+
+def onnx_network(model: Path | bytes, threads: int) -> Network:
     # Imported here because training uses this package on machines without a runtime.
     import onnxruntime
 
@@ -45,10 +52,39 @@ def onnx_network(path: Path, threads: int) -> Network:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     def network(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         boxes, scores = session.run(None, {"pixels": pixels})
         return boxes, scores
+
+    return network
+
+
+def import_openvino() -> Any:
+    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+    try:
+        import openvino
+    except ImportError:
+        raise InputError("OpenVINO is not installed: pip install openvino") from None
+    return openvino
+
+
+def _openvino(files: list[bytes], threads: int) -> Network:
+    """With one thread, as many calls run at once as there are cores."""
+    core, streams = import_openvino().Core(), core_count() // threads
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # in bfloat16, a box's corners move by pixels
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": streams * threads,
+        "ENABLE_CPU_PINNING": False,
+    }
+    compiled, own = core.compile_model(core.read_model(*files), "CPU", settings), threading.local()
+
+    def network(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not hasattr(own, "request"):
+            own.request = compiled.create_infer_request()
+        outputs = own.request.infer(pixels)
+        return outputs["boxes"], outputs["scores"]
 
     return network

@@ -1,17 +1,29 @@
 """Running a network over an image of any size, at the scale it was trained on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise, product
+from typing import Any, Protocol
 
 import numpy as np
 
 from pcb_models.config import padded
-from pcb_models.inspection.merging import Detections, joined, merge, survivors
+from pcb_models.inspection.merging import Detections, distinct, joined, merge
 
 # Bytes (1, H, W, planes) to boxes (1, P, 4) and class probabilities (1, P, classes).
 Network = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Each = Callable[..., Iterable[Any]]  # `map`, or its like on several threads
+Span = tuple[slice, int, int]
 
 SEAM = 8  # pixels on each side of a seam in which both tiles may report a centre
+
+
+class Windows(Protocol):
+    """An array, or something that makes its windows on demand."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, window: tuple[slice, slice], /) -> np.ndarray: ...
 
 
 def pad_to(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -20,24 +32,30 @@ def pad_to(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.pad(pixels, ((0, below), (0, right), (0, 0)), "edge") if below or right else pixels
 
 
-def detect(network: Network, pixels: np.ndarray, tile: int, overlap: int) -> Detections:
+def detect(
+    network: Network, pixels: Windows, tile: int, overlap: int, each: Each = map
+) -> Detections:
     """The detections in (H, W, planes). A tile reports only those centred in its own part."""
     height, width = pixels.shape[:2]
-    parts = []
-    for (rows, top, bottom), (columns, left, right) in product(
-        _spans(height, tile, overlap), _spans(width, tile, overlap)
-    ):
+
+    def in_tile(spans: tuple[Span, Span]) -> tuple[Detections, Detections]:
+        """Those that are its alone, and those that a neighbour may report too."""
+        (rows, top, bottom), (columns, left, right) = spans
         window = pixels[rows, columns]
         window = pad_to(window, padded(window.shape[0]), padded(window.shape[1]))
         boxes, scores = network(np.ascontiguousarray(window[None]))
         found = merge(boxes[0] + np.array([columns.start, rows.start] * 2, np.float32), scores[0])
         centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
-        parts.append(found.select(((centres >= (left, top)) & (centres < (right, bottom))).all(1)))
-    found = _across_seams(joined(parts)) if len(parts) > 1 else parts[0]
+        depth = np.minimum(centres - (left, top), (right, bottom) - centres).min(1)
+        return found.select(depth >= 3 * SEAM), found.select((depth >= 0) & (depth < 3 * SEAM))
+
+    tiles = list(product(_spans(height, tile, overlap), _spans(width, tile, overlap)))
+    inner, outer = zip(*each(in_tile, tiles), strict=True)
+    found = joined([*inner, *(_across_seams(joined(list(outer))) if tiles[1:] else outer)])
     return found._replace(boxes=found.boxes.clip(0, np.array([width, height] * 2, np.float32)))
 
 
-def _spans(length: int, tile: int, overlap: int) -> list[tuple[slice, int, int]]:
+def _spans(length: int, tile: int, overlap: int) -> list[Span]:
     """Along one axis: each tile's pixels, and the range of centres that it answers for."""
     if length <= tile:
         return [(slice(0, length), 0, length)]
@@ -49,6 +67,5 @@ def _spans(length: int, tile: int, overlap: int) -> list[tuple[slice, int, int]]
     return [(slice(s, s + size), a, b) for s, a, b in zip(starts, firsts, lasts, strict=True)]
 
 
-def _across_seams(found: Detections) -> Detections:
-    classes = (found.select(found.labels == label) for label in np.unique(found.labels))
-    return joined([part.select(survivors(part.boxes, part.scores)) for part in classes])
+def _across_seams(found: Detections) -> list[Detections]:
+    return [distinct(found.select(found.labels == label)) for label in np.unique(found.labels)]

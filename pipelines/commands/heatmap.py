@@ -7,6 +7,7 @@ from pcb_models.errors import InputError
 from pcb_models.export import load_fused
 from pcb_models.heatmap import heat, overlay
 from pcb_models.inspection.bundle import WEIGHTS, Bundle
+from pcb_models.inspection.examining import Goldens
 from pcb_models.inspection.images import read_image, write_image
 from pipelines.commands.predict import bundle_folder, pairing
 
@@ -20,9 +21,9 @@ def heatmap(model: str, path: Path, reference: Path | None, folder: Path) -> Non
     image, golden = read_image(path), pairing(reference, bundle.preprocessing.reference)(path)
     if bundle.preprocessing.reference and golden is None:
         raise InputError(f"{path}: has no reference in {reference}")
-    pixels = bundle.preprocessing.prepare(image, read_image(golden) if golden else None).pixels
-    if pixels[..., 0].size > MOST_PIXELS:
+    planes = bundle.preprocessing.prepare(image, Goldens(bundle.preprocessing)(golden))
+    if planes.shape[0] * planes.shape[1] > MOST_PIXELS:
         raise InputError(f"{path}: over 16 megapixels at the model's scale; cut out a part")
     picture = folder / f"{path.name}.heat.png"
-    write_image(picture, overlay(image, heat(detector, pixels)))
+    write_image(picture, overlay(image, heat(detector, planes.pixels)))
     print(picture)

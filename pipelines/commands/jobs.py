@@ -25,7 +25,6 @@ ATTEMPTS = 3
 
 def carry_out(function: str, order: Path) -> None:
     """The far end of `Dispatcher.carry_out`."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how Ray stops a job
     work = pkgutil.resolve_name(function)
     kind = next(iter(typing.get_type_hints(work).values()))
     tracked_in = Workspace() if os.environ.get("MLFLOW_TRACKING_URI") else None
@@ -41,7 +40,7 @@ def job(commit: str) -> None:
         raise InputError("the cluster's nodes need MLFLOW_TRACKING_URI, or the model would be lost")
     if not Path("dvc.yaml").is_file():
         raise InputError("the job has no dvc.yaml: submit it with --working-dir WORKSPACE")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how Ray stops a job
     os.environ[COMMIT_VARIABLE] = commit
     # Jobs with equal files share their upload's folder, so this one works on a copy.
     with tempfile.TemporaryDirectory(prefix="pcb-job-") as folder:

@@ -3,10 +3,8 @@
 import contextlib
 import os
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import track
@@ -14,9 +12,9 @@ from rich.progress import track
 from pcb_models.errors import InputError
 from pcb_models.inspection.drawing import draw
 from pcb_models.inspection.images import is_image, list_files, read_image, write_image
-from pcb_models.inspection.inspector import Inspector
+from pcb_models.inspection.inspector import Inspector, Result
 from pcb_models.inspection.references import References, is_reference
-from pcb_models.inspection.runtime import in_parallel
+from pipelines.commands.results import Results
 from pipelines.workspace import Workspace
 
 
@@ -30,53 +28,42 @@ def bundle_folder(model: str) -> Iterator[Path]:
 
     workspace = Workspace() if os.environ.get("MLFLOW_TRACKING_URI") else Workspace.find()
     with tempfile.TemporaryDirectory() as folder:
-        download_model(workspace, model, Path(folder))
-        yield Path(folder)
+        yield download_model(workspace, model, Path(folder))
 
 
 def predict(
-    model: str,
-    paths: list[Path],
-    reference: Path | None,
-    min_score: float | None,
-    pictures: Path | None,
-) -> list[dict[str, Any]]:
+    inspector: Inspector, paths: list[Path], reference: Path | None, pictures: Path | None
+) -> Results:
     images = find_images(paths, reference)
-    with bundle_folder(model) as folder:
-        inspector = Inspector(folder, min_score, many=len(images) > 1)
-    classes = inspector.bundle.classes
     pair = pairing(reference, inspector.bundle.preprocessing.reference)
     top = Path(os.path.commonpath([image.absolute().parent for image in images]))
-
-    def inspect(path: Path) -> dict[str, Any]:
+    references, unpaired = {}, {}
+    for image in images:
         try:
-            image, golden = read_image(path), pair(path)
-            verdict, found, reason = inspector.inspect(
-                image, read_image(golden) if golden else None
-            )
-        except InputError as error:  # one bad file must not stop the line, and must not pass
-            return {"image": str(path), "verdict": "review", "detections": [], "reason": str(error)}
-        if pictures:
-            name = f"{path.absolute().relative_to(top)}.boxes.png"
-            write_image(pictures / name, draw(image, found, classes))
-        detections = [
-            {"label": classes[label], "score": round(float(score), 4), "box": box.round(2).tolist()}
-            for box, score, label in zip(found.boxes, found.scores, found.labels, strict=True)
-        ]
-        return {"image": str(path), "verdict": verdict, "detections": detections, "reason": reason}
+            references[image] = pair(image)
+        except InputError as error:
+            references[image], unpaired[image] = None, inspector.undecided(str(error))
+    if len(references) == 1:
+        found: Iterable[Result] = [inspector.inspect(*item) for item in references.items()]
+    else:
+        found = inspector.inspect_all(references.items())
 
-    console = Console(stderr=True)
-    results = in_parallel(inspect, images)
-    return list(
-        track(
-            results,
-            "Inspecting",
-            len(images),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
+    console, results = Console(stderr=True), {}
+    bar = track(
+        found,
+        "Inspecting",
+        len(references),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
     )
+    for image, result in zip(references, bar, strict=True):
+        results[image] = unpaired.get(image, result)
+        if pictures:
+            with contextlib.suppress(InputError):  # its result says why
+                picture = draw(read_image(image), result.detections, inspector.bundle.classes)
+                write_image(pictures / f"{image.absolute().relative_to(top)}.boxes.png", picture)
+    return results
 
 
 def find_images(paths: list[Path], reference: Path | None) -> list[Path]:
@@ -116,15 +103,3 @@ def pairing(reference: Path | None, needed: bool) -> Callable[[Path], Path | Non
         return lambda _: reference
     references = References(file for file in list_files(reference.resolve()) if is_image(file))
     return lambda image: references.find(image.resolve())
-
-
-def as_text(results: list[dict[str, Any]]) -> str:
-    lines = []
-    for result in results:
-        reason = f"  ({result['reason']})" if result["reason"] else ""
-        lines.append(f"{result['verdict']:<7}{result['image']}{reason}")
-        for found in result["detections"]:
-            box = " ".join(f"{corner:5.0f}" for corner in found["box"])
-            lines.append(f"{'':9}{found['label']:<16} {found['score']:.2f}  {box}")
-    counts = Counter(result["verdict"] for result in results)
-    return "\n".join([*lines, ", ".join(f"{counts[v]} {v}" for v in ("pass", "review", "reject"))])

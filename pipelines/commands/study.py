@@ -68,7 +68,8 @@ def _plan(workspace: Workspace, trial: Trial) -> Planned:
     origin = lineage(workspace, Prepared.read(workspace.prepared).generated)
     request = Request(params=trial.params, site=site, lineage=origin)
     job = Job.plan(request, torch.cuda.is_available())
-    scoring = [manifest, trial.params.evaluate.model_dump(), code_digest(run_trial.__module__)]
+    settings = trial.params.model_dump(include={"export", "evaluate"})
+    scoring = [manifest, settings, code_digest(run_trial.__module__)]
     folder = store / job.identity
     scored = folder / json_digest([job.identity, scoring])[:16]
     own = dataclasses.replace(

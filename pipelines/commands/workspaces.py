@@ -15,6 +15,7 @@ from pcb_models.formats import read_json
 from pcb_models.inspection.images import list_files
 from pipelines.datasets.reading import read_dataset
 from pipelines.datasets.sample import write_sample
+from pipelines.evaluation.operating import as_sentences
 from pipelines.params import load_params
 from pipelines.services.versioning import VersionedData
 from pipelines.swap import replace_folder
@@ -144,6 +145,7 @@ def summary(workspace: Workspace) -> str:
             f"AP {100 * scores['ap']:.1f}, AP50 {100 * scores['ap50']:.1f} "
             f"on {scores['images']} images{mark}"
         )
+    lines["On the line"] = f"\n{'':12}".join(as_sentences(metrics["test"]["operating_point"]))
     lines[f"Version {decision['version']}"] = f"{decision['verdict']}: {decision['reason']}"
     champion = decision["champion"]
     lines["Champion"] = (

@@ -1,1 +1,1 @@
-"""Metrics, thresholds and the promotion gate."""
+"""Metrics and thresholds."""

@@ -19,12 +19,12 @@ class Outcomes(NamedTuple):
     hits: np.ndarray
 
 
-def coco_hits(found: Detections, truth: Truth) -> np.ndarray:
-    """Best first, each detection takes the free box of its class that it overlaps most, by half."""
+def coco_hits(found: Detections, truth: Truth, iou: float = 0.5) -> np.ndarray:
+    """Best first, each detection takes the free box of its class that it overlaps most."""
     overlap = pairwise_iou(found.boxes, truth.boxes) * (found.labels[:, None] == truth.labels)
     hits = np.zeros(len(found.scores), bool)
-    for row in np.flatnonzero((overlap >= 0.5).any(1)):
-        if overlap[row].max() >= 0.5:
+    for row in np.flatnonzero((overlap >= iou).any(1)):
+        if overlap[row].max() >= iou:
             hits[row] = True
             overlap[:, overlap[row].argmax()] = 0
     return hits

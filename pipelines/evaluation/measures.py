@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pcb_models.inspection.examining import calls
 from pcb_models.inspection.merging import Detections
 from pipelines.evaluation.coco import COCO_IOUS, Truth, coco_precision, mean_precision
 from pipelines.evaluation.matching import Rule, coco_hits, deeppcb_hits, outcomes
@@ -37,7 +38,7 @@ def measure(
     )
     overall = precision[..., 0]
     needed = np.array(list(thresholds.values()))
-    called = [image.select(image.scores >= needed[image.labels]) for image in found]
+    called = [calls(image, needed) for image in found]
     figures: dict[str, Any] = {
         "ap": mean_precision(overall),
         "ap50": mean_precision(overall[0]),

@@ -1,33 +1,52 @@
-"""Per-class score thresholds, fitted on validation."""
+"""Per-class score thresholds, fitted on validation to an escape budget."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from pcb_models.inspection.examining import calls
 from pcb_models.inspection.merging import Detections
 from pipelines.evaluation.coco import Truth
-from pipelines.evaluation.matching import coco_hits, outcomes
+from pipelines.evaluation.matching import Outcomes, coco_hits, outcomes
 
+LOWEST = 0.05  # below this, a line would drown in false calls for the sake of one defect
 UNFITTED = 0.25  # for a model that found nothing at all
 
 
+def defect_counts(truths: Sequence[Truth], classes: int) -> np.ndarray:
+    return np.bincount(np.concatenate([truth.labels for truth in truths]), minlength=classes)
+
+
+def within_budget(defects: np.ndarray, budget: float) -> np.ndarray:
+    """How many defects of each class must be found."""
+    return defects - np.floor(defects * budget + 1e-9).astype(int)
+
+
+def possible_calls(found: Sequence[Detections], truths: Sequence[Truth], classes: int) -> Outcomes:
+    return outcomes([calls(image, np.full(classes, LOWEST)) for image in found], truths, coco_hits)
+
+
 def fit_thresholds(
-    found: Sequence[Detections], truths: Sequence[Truth], classes: int
-) -> list[float]:
-    """A class without a hit on validation takes the threshold of all classes pooled."""
-    scores, labels, hits = outcomes(found, truths, coco_hits)
-    defects = np.bincount(np.concatenate([truth.labels for truth in truths]), minlength=classes)
-    pooled = _best_f2(scores, hits, defects.sum()) or UNFITTED
-    return [
-        _best_f2(scores[labels == label], hits[labels == label], defects[label]) or pooled
-        for label in range(classes)
-    ]
+    found: Sequence[Detections], truths: Sequence[Truth], classes: int, budget: float
+) -> np.ndarray:
+    wanted = within_budget(defect_counts(truths, classes), budget)
+    return thresholds_for(possible_calls(found, truths, classes), wanted)
 
 
-def _best_f2(scores: np.ndarray, hits: np.ndarray, defects: int) -> float | None:
-    """F2 weighs a missed defect as four false calls. The cut is midway to the next score."""
-    if not hits.any():
+def thresholds_for(possible: Outcomes, wanted: np.ndarray) -> np.ndarray:
+    """They find so many defects of each class, or all that can be found.
+
+    A class without a hit takes the lowest threshold of the others.
+    """
+    scores, labels, hits = possible
+    cuts = [_cut(scores[labels == c], hits[labels == c], count) for c, count in enumerate(wanted)]
+    fallback = min(filter(None, cuts), default=UNFITTED)
+    return np.array([cut or fallback for cut in cuts])
+
+
+def _cut(scores: np.ndarray, hits: np.ndarray, wanted: int) -> float | None:
+    """Midway from the last hit needed to the next false call: a margin that costs nothing here."""
+    if not (needed := scores[hits][:wanted]).size:
         return None
-    f2 = 5 * hits.cumsum() / (4 * defects + np.arange(1, len(hits) + 1))
-    last = f2.argmax()
-    return round(float(scores[last] + np.append(scores, 0)[last + 1]) / 2, 4)
+    below = scores[~hits & (scores < needed[-1])].max(initial=LOWEST)
+    return float(np.floor(1e4 * (needed[-1] + below) / 2) / 1e4)

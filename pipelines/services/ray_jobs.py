@@ -18,6 +18,7 @@ from pipelines.fingerprint import PACKAGES, SOURCE
 
 ORDER = "order.json"
 MOST_CRASHES = 5
+OWN_FAILURES = (1, 2, 126, 127)  # exit statuses: an error, or no Python to start
 OUT_OF_REACH_SECONDS = 600
 
 
@@ -50,7 +51,7 @@ class Jobs:
                 return
             if end and end.status == JobStatus.STOPPED:
                 raise InputError(f"Ray job {job} was stopped; the same command resumes it")
-            if end and 0 < (end.driver_exit_code or 0) < 128:
+            if end and end.driver_exit_code in OWN_FAILURES:
                 raise InputError(f"Ray job {job} failed with exit status {end.driver_exit_code}")
             print(f"note: Ray job {job} was lost: {_first_line(end)}")
         raise InputError(f"{MOST_CRASHES} Ray jobs were lost in a row; is the head out of memory?")

@@ -1,6 +1,7 @@
-"""MLflow's model registry: versions, their tags and the aliases."""
+"""MLflow's model registry: versions, their files and tags, and the aliases."""
 
 import re
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,12 +9,18 @@ from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 
 from pcb_models.errors import InputError
-from pcb_models.inspection.bundle import Bundle
-from pipelines.services.tracking import connect, relocated
+from pcb_models.formats import file_digest, json_digest, write_json
+from pcb_models.inspection.bundle import REGISTERED, WEIGHTS, Bundle, registered_as
+from pipelines.services.locking import RegistryLock, unless_overtaken
+from pipelines.services.tracking import Run, connect, relocated
 from pipelines.workspace import Workspace
 
 FORMAT = 1  # of a version's tags
-BUNDLE_TAG = "bundle"
+BUNDLE_TAG, WEIGHTS_TAG = "bundle", "weights_sha256"
+FILES_TAG, BUNDLE_FILES_TAG = "files_sha256", "bundle_files_sha256"
+BUNDLE = "data/bundle"  # where MLflow puts it in the model's folder
+# Not ours to vouch for: a version's number, and what MLflow and Python add when they load it.
+ADDED_LATER = {REGISTERED, "registered_model_meta", "__pycache__"}
 
 
 class Version(NamedTuple):
@@ -26,67 +33,115 @@ def _version(entry: Any) -> Version:
     return Version(int(entry.version), entry.source, entry.tags)
 
 
+def folder_digest(folder: Path) -> str:
+    files = [file.relative_to(folder) for file in folder.rglob("*") if file.is_file()]
+    ours = [file for file in files if ADDED_LATER.isdisjoint(file.parts)]
+    return json_digest({file.as_posix(): file_digest(folder / file) for file in ours})
+
+
 class Registry:
     def __init__(self, workspace: Workspace, name: str) -> None:
         self.client = connect(workspace)
         self.workspace = workspace
         self.name = name
 
+    def state(self) -> tuple[dict[str, str], dict[str, int]]:
+        """The model's tags and aliases, from one request."""
+        with unless_overtaken():
+            model = self.client.get_registered_model(self.name)
+            return model.tags, {alias: int(number) for alias, number in model.aliases.items()}
+        return {}, {}
+
     def get(self, number: int) -> Version:
-        return _version(self.client.get_model_version(self.name, str(number)))
+        with unless_overtaken():
+            return _version(self.client.get_model_version(self.name, str(number)))
+        raise InputError(f"{self.name} has no version {number}")
 
     def with_alias(self, alias: str) -> Version | None:
         # Asking for a missing alias gives the same error as a bad request, so list them instead.
-        number = self.client.get_registered_model(self.name).aliases.get(alias)
-        return None if number is None else self.get(int(number))
+        number = self.state()[1].get(alias)
+        return None if number is None else self.get(number)
 
     def with_bundle(self, identity: str) -> Version | None:
         query = f"name = '{self.name}' and tags.{BUNDLE_TAG} = '{identity}'"
         found = self.client.search_model_versions(query)
         return _version(found[0]) if found else None
 
-    def add(self, source: str, run_id: str, tags: dict[str, Any], description: str) -> Version:
-        if not self.client.search_registered_models(f"name = '{self.name}'"):
-            self.client.create_registered_model(self.name)
-        texts = {key: str(value) for key, value in (tags | {"format": FORMAT}).items()}
-        return _version(
-            self.client.create_model_version(
-                self.name, source, run_id, texts, description=description
-            )
-        )
+    def add(self, folder: Path, run: Run, tags: dict[str, Any], description: str) -> Version:
+        """Registers a bundle, unless someone else has just done so."""
+        from pipelines.services.packaging import package  # slow to import
 
-    def set_alias(self, alias: str, version: Version) -> None:
-        self.client.set_registered_model_alias(self.name, alias, str(version.number))
+        bundle = Bundle.read(folder)
+        with tempfile.TemporaryDirectory() as scratch:
+            package(folder, model := Path(scratch, "model"))
+            files = folder_digest(model)
+            source = run.upload(model, place := f"model-{files[:12]}")
+            tags = tags | {
+                "format": FORMAT,
+                BUNDLE_TAG: bundle.identity,
+                WEIGHTS_TAG: bundle.digests[WEIGHTS],
+                FILES_TAG: files,
+                BUNDLE_FILES_TAG: folder_digest(folder),
+            }
+            texts = {key: str(value) for key, value in tags.items() if value is not None}
+            with RegistryLock(self):
+                if existing := self.with_bundle(bundle.identity):
+                    return existing
+                with unless_overtaken():
+                    self.client.create_registered_model(self.name)
+                create = self.client.create_model_version
+                version = _version(create(self.name, source, run.id, texts, None, description))
+            self._stamp(version, stamp := Path(scratch, "stamp"))
+            run.upload(stamp, f"{place}/{BUNDLE}")
+        return version
+
+    def set_alias(self, alias: str, number: int) -> None:
+        self.client.set_registered_model_alias(self.name, alias, str(number))
 
     def tag(self, version: Version, **tags: str) -> None:
         for key, value in tags.items():
             self.client.set_model_version_tag(self.name, str(version.number), key, value)
 
-    def download(self, version: Version, folder: Path) -> Bundle:
-        """Files can be changed after registration, so they are checked against the version."""
+    def tag_model(self, key: str, value: str) -> None:
+        self.client.set_registered_model_tag(self.name, key, value)
+
+    def download(self, version: Version, scratch: Path) -> Path:
+        """The bundle's folder. Files can be changed after registration, so all are checked."""
         label = f"version {version.number} of {self.name}"
+        if version.tags.get("format") != str(FORMAT):
+            raise InputError(f"{label}: not registered by this release of pcb-trainer")
+        folder = Path(tempfile.mkdtemp(dir=scratch))
         try:
             # With the slash, the files land in the folder itself rather than in one below it.
             source = f"{relocated(self.workspace, version.source)}/"
             download_artifacts(source, dst_path=str(folder), tracking_uri=self.client.tracking_uri)
-            bundle = Bundle.read(folder)
+            Bundle.read(folder / BUNDLE)
         except (MlflowException, OSError, InputError) as error:
-            raise InputError(f"{label}: cannot be read from {version.source}: {error}") from None
-        if bundle.identity != version.tags.get(BUNDLE_TAG):
+            cause = str(error).replace(f"{folder}/", "")
+            raise InputError(f"{label}: cannot be read from {version.source}: {cause}") from None
+        if folder_digest(folder) != version.tags.get(FILES_TAG):
             raise InputError(f"{label}: the files at {version.source} are not those registered")
-        return bundle
+        self._stamp(version, folder / BUNDLE)
+        return folder / BUNDLE
+
+    def is_copy(self, version: Version, folder: Path) -> bool:
+        try:
+            stamped = registered_as(folder) == f"{self.name}/{version.number}"
+        except InputError:
+            return False
+        return stamped and folder_digest(folder) == version.tags.get(BUNDLE_FILES_TAG)
+
+    def _stamp(self, version: Version, folder: Path) -> None:
+        write_json(folder / REGISTERED, {"name": self.name, "version": version.number})
 
 
-def download_model(workspace: Workspace, uri: str, folder: Path) -> None:
+def download_model(workspace: Workspace, uri: str, scratch: Path) -> Path:
     match = re.fullmatch(r"models:/([^/@]+)(?:/(\d+)|@([\w-]+))", uri)
     if not match:
         raise InputError(f"{uri}: expected models:/NAME@ALIAS or models:/NAME/VERSION")
     name, number, alias = match.groups()
-    try:
-        registry = Registry(workspace, name)
-        version = registry.get(int(number)) if number else registry.with_alias(alias)
-    except MlflowException as error:
-        raise InputError(f"{uri}: {error.message}") from None
+    registry = Registry(workspace, name)
+    version = registry.get(int(number)) if number else registry.with_alias(alias)
     if version is None:
         raise InputError(f"{uri}: no version of {name} has the alias {alias}")
-    registry.download(version, folder)
+    return registry.download(version, scratch)

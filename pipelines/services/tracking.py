@@ -152,7 +152,7 @@ class Run:
 
 
 def status_after(error: BaseException | None) -> str:
-    return "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED" if error else "FINISHED"
+    return "FAILED" if isinstance(error, Exception) else "KILLED" if error else "FINISHED"
 
 
 def finished_run(workspace: Workspace, record: Record, name: str | None = None) -> Run:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pcb_models.errors import InputError
+from pcb_models.inspection.examining import Goldens
 from pcb_models.inspection.images import read_image
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.runtime import in_parallel
@@ -33,18 +34,18 @@ def run(workspace: Workspace, params: Params) -> None:
         f"{len(train)} training images and {copies:.3g} copies of each, "
         f"{size * (1 + copies) / 1e9:.1f} GB; {preprocessing}"
     )
-    unmatched = []
+    unmatched, goldens = [], Goldens(preprocessing)
 
     def examples(images: list[Image], copies: float) -> Iterator[Example]:
         def prepare(image: Image) -> list[Example]:
             file, reference = image.paths(workspace.data)
-            golden = read_image(reference) if reference and preprocessing.reference else None
-            pixels, scale, matches = preprocessing.prepare(read_image(file), golden)
-            if not matches:
+            planes = preprocessing.prepare(read_image(file), goldens(reference))
+            if not planes.matches:
                 unmatched.append(file)
             boxes, labels = dataset.arrays(image)
             rng = np.random.default_rng([params.augment.seed, int(image.sha256, 16)])
-            return with_copies(Example(pixels, boxes * scale, labels), style, copies, rng)
+            example = Example(planes.pixels, boxes * planes.scale, labels)
+            return with_copies(example, style, copies, rng)
 
         for group in in_parallel(prepare, images):
             yield from group

@@ -8,26 +8,29 @@ from pcb_models.counting import count
 from pcb_models.detector import Detector, as_network
 from pcb_models.export import check_parity, load_fused, write_onnx
 from pcb_models.formats import file_digest
-from pcb_models.inspection.bundle import ONNX, WEIGHTS, Bundle
-from pcb_models.inspection.runtime import core_count, onnx_network
+from pcb_models.inspection.bundle import CARD, ONNX, TRAINED_ON, WEIGHTS, Bundle
+from pcb_models.inspection.runtime import onnx_network
+from pcb_models.inspection.sharpness import blur, blur_limit
 from pcb_models.inspection.tiling import pad_to
 from pcb_models.layers.conv import fused
 from pcb_models.training.checkpoint import packed
 from pcb_models.training.shards import Example, read_shards
 from pipelines.datasets.manifest import read_manifest
 from pipelines.datasets.prepared import Prepared
-from pipelines.evaluation.running import detect_split
+from pipelines.evaluation.running import Exam
+from pipelines.evaluation.runtimes import Trial, add_runtimes
 from pipelines.evaluation.thresholds import fit_thresholds
 from pipelines.params import Params
 from pipelines.training import record as trained
 from pipelines.workspace import Workspace
 
 PARITY_SHAPES = ((640, 640), (256, 448), (416, 160))
+SAMPLED_IMAGES = 200  # of the training set, for the usual sharpness
 
 
 def run(workspace: Workspace, params: Params) -> None:
     record, prepared = trained.Record.read(workspace.trained), Prepared.read(workspace.prepared)
-    config = ModelConfig.from_json(record.config)
+    config, steps = ModelConfig.from_json(record.config), prepared.preprocessing
     model = Detector(config).eval()
     model.load_state_dict(load_file(workspace.trained / trained.WEIGHTS))
 
@@ -35,31 +38,47 @@ def run(workspace: Workspace, params: Params) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / WEIGHTS).write_bytes(packed(merged.state_dict()))
     write_onnx(merged, folder / ONNX)
-    exports = {
-        "fused": as_network(load_fused(config, folder / WEIGHTS)),
-        "onnx": onnx_network(folder / ONNX, core_count()),
-    }
+    network = onnx_network(folder / ONNX, threads=1)
+    exports = {"fused": as_network(load_fused(config, folder / WEIGHTS)), "onnx": network}
     images = _parity_images(read_shards(workspace.prepared / "validation"))
     parity = check_parity(as_network(model), exports, images)
+    worst = max(differences["box"] for differences in parity.values())
+    print(f"the fused and ONNX models give the trained model's boxes, within {worst:.1g} px")
 
     classes, dataset = list(prepared.classes), read_manifest(workspace.manifest)
-    validation = detect_split(
-        folder / ONNX, prepared.preprocessing, classes, dataset, "validation", workspace.data
+    exam, budget = (
+        Exam(dataset, dataset.on("validation"), workspace.data),
+        params.export.escape_budget,
     )
+    found = exam.sit(network, steps, classes)
+    thresholds = fit_thresholds(found, exam.truths, len(classes), budget)
+    train = read_shards(workspace.prepared / "train")
+    train = train[:: -(-len(train) // SAMPLED_IMAGES)]
+    trial = Trial(network, images, train, exam, steps, found, thresholds)
+    passed, left_out = add_runtimes(folder, trial, params)
+
+    digests = sorted({image.sha256 for image in dataset.on("train")})
+    (folder / TRAINED_ON).write_text("".join(f"{digest}\n" for digest in digests))
     Bundle(
         name=record.name,
         config=record.config,
         counts=vars(count(config)),
         classes=classes,
         category_ids=list(prepared.classes.values()),
-        preprocessing=prepared.preprocessing,
-        thresholds=dict(zip(classes, fit_thresholds(*validation, len(classes)), strict=True)),
+        preprocessing=steps,
+        thresholds=dict(zip(classes, thresholds.tolist(), strict=True)),
+        escape_budget=budget,
+        most_blur=_most_blur(train, 3 if steps.colour else 1),
         lineage=record.lineage | {"run": record.identity, "step": record.best_step},
-        parity=parity,
-        digests={name: file_digest(folder / name) for name in (WEIGHTS, ONNX)},
+        parity=parity | passed,
+        left_out=left_out,
+        digests={f.name: file_digest(f) for f in sorted(folder.iterdir()) if f.name != CARD},
     ).write(folder)
-    worst = max(differences["box"] for differences in parity.values())
-    print(f"the fused and ONNX models give the trained model's boxes, within {worst:.1g} px")
+
+
+def _most_blur(examples: list[Example], planes: int) -> float:
+    pictures = (p for e in examples for p in np.dsplit(e.pixels, e.pixels.shape[2] // planes))
+    return blur_limit([blur(picture if planes == 3 else picture[..., 0]) for picture in pictures])
 
 
 def _parity_images(examples: list[Example]) -> list[np.ndarray]:

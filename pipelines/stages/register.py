@@ -3,7 +3,7 @@
 from pcb_models.formats import read_json, write_json
 from pcb_models.inspection.bundle import Bundle
 from pipelines.params import Params
-from pipelines.services.registry import BUNDLE_TAG, Registry
+from pipelines.services.registry import Registry
 from pipelines.services.tracking import finished_run
 from pipelines.training.record import Record
 from pipelines.workspace import Workspace
@@ -19,13 +19,13 @@ def run(workspace: Workspace, params: Params) -> None:
         tracked = finished_run(workspace, Record.read(workspace.trained))
         tracked.log_scores(metrics)
         tracked.upload(workspace.reports, "reports")
-        source = tracked.upload(workspace.bundle, f"bundle-{bundle.identity[:12]}")
         scores = {
             f"validation_{key}": round(metrics["validation"][key], 4) for key in ("ap", "ap50")
         }
         data = ", trained and scored on generated boards" if metrics["generated_data"] else ""
-        tags = bundle.lineage | scores | {BUNDLE_TAG: bundle.identity}
-        version = registry.add(source, tracked.id, tags, bundle.name + data)
+        version = registry.add(
+            workspace.bundle, tracked, bundle.lineage | scores, bundle.name + data
+        )
         print(f"registered version {version.number} of {registry.name}")
-    registry.set_alias("challenger", version)
+    registry.set_alias("challenger", version.number)
     write_json(workspace.registered, {"name": registry.name, "version": version.number})

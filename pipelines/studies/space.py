@@ -37,7 +37,7 @@ def parse_space(texts: list[str]) -> dict[str, Range | list[Any]]:
         section, name, values = match.groups()
         if section == "split":
             raise InputError(f"{text}: scores on different splits cannot be compared")
-        if section in ("evaluate", "registry", "promote") or name in PLACEMENT:
+        if section in ("export", "evaluate", "registry", "promote") or name in PLACEMENT:
             raise InputError(f"{text}: this setting has no effect on validation AP")
         if (key := f"{section}.{name}") in space:
             raise InputError(f"{text}: {key} is given twice")

@@ -14,6 +14,7 @@ def run_trial(workspace: Workspace, job: Job) -> None:
     if not collect_result(store, job.key, workspace.trained):
         job.run(lambda _: None)
         collect_result(store, job.key, workspace.trained)
-    export.run(workspace, params)
+    onnx_only = params.export.model_copy(update={"formats": []})
+    export.run(workspace, params.model_copy(update={"export": onnx_only}))
     evaluate.run(workspace, params)
     write_json(workspace.reports / DONE, read_json(workspace.reports / "metrics.json"))

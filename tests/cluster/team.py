@@ -72,7 +72,7 @@ class Rerun:
         shutil.rmtree(self.root / "outputs/trained")
         config = self.root / ".dvc/config"
         config.write_text(config.read_text().replace("pcb/dvc", f"pcb/{self.name}"))
-        changes["checkpoint_seconds"] = 0.2  # else DVC would find nothing to do
+        changes.setdefault("checkpoint_seconds", 0.2)  # else DVC would find nothing to do
         write_params(self.root, SETTINGS | {f"train.{k}": v for k, v in changes.items()})
         self.variables = team.variables | {"MLFLOW_EXPERIMENT_NAME": self.name}
         self.store = Bucket({"url": f"s3://pcb/{self.name}"}, "pcb")

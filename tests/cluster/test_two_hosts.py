@@ -10,6 +10,8 @@ import requests
 from mlflow import MlflowClient
 from running import Running, contents, press_ctrl_c, run, write_params
 
+from pcb_models.inspection.bundle import Bundle
+
 from .lab import SERVER, until
 from .team import SECRET, SETTINGS, Rerun
 
@@ -55,7 +57,10 @@ def test_dvc_repro_outlives_its_laptop_a_worker_and_mlflow(team):
     assert int(re.search(r"resuming after step (\d+)", output)[1]) > step
     assert [job["status"] for job in rerun.jobs()] == ["SUCCEEDED"]
     rerun.assert_whole()
-    assert contents(rerun.root / "release") == contents(rerun.root / "outputs/bundle")
+    assert (
+        Bundle.read(rerun.root / "release").identity
+        == Bundle.read(team.root / "outputs/bundle").identity
+    )
 
 
 def test_no_secret_reaches_an_upload_a_log_or_mlflow(team):

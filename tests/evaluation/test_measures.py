@@ -1,12 +1,17 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest
 
 from pcb_models.inspection.merging import Detections
-from pipelines.evaluation.coco import Truth
-from pipelines.evaluation.gate import Contender, decide
+from pipelines.evaluation.bootstrap import resampled_ap
+from pipelines.evaluation.coco import Truth, headline
 from pipelines.evaluation.measures import measure
+from pipelines.evaluation.operating import as_sentences, operating_point
 from pipelines.evaluation.thresholds import fit_thresholds
 from pipelines.params import Promote
+from pipelines.promotion.checks import Comparison, Entrant
 
 THRESHOLDS = {"a": 0.5, "b": 0.5}
 
@@ -61,39 +66,79 @@ def test_deeppcb_gives_a_box_to_the_most_confident_class():
     # The wrong class takes the first box. Ranked: false, false, hit; so AP = (1/3) / 2.
     detections = found([0, 0, 1], [0.9, 0.8, 0.7], [1, 0, 0])
     figures = measure([detections], [truth([0, 1])], THRESHOLDS)[0]
-    assert figures["escapes"] == 0
+    assert figures["ap50"] == pytest.approx(1)
     expected = {
         "ap": 1 / 6,
-        "precision": 1 / 3,
+        "precision": 0.5,
         "recall": 0.5,
-        "f1": 0.4,
+        "f1": 0.5,
         "escapes": 1,
-        "false_calls": 2,
+        "false_calls": 1,
     }
     assert figures["deeppcb"] == pytest.approx(expected)
 
 
-def test_thresholds_favour_recall():
-    # Hit, false, false, hit, false: the second hit is worth two false calls.
-    detections = found([0, 5, 6, 1, 7], [0.9, 0.8, 0.7, 0.6, 0.2])
-    assert fit_thresholds([detections], [truth([0, 1])], 2) == [0.4, 0.4]
-    assert fit_thresholds([found([])], [truth([0])], 1) == [0.25]
+def test_thresholds_meet_the_budget_with_the_fewest_false_calls():
+    # Hit, false, false, hit, false; and a third defect that is found too faintly.
+    detections = found([0, 5, 6, 1, 7, 2], [0.9, 0.8, 0.7, 0.6, 0.2, 0.01])
+    for budget, threshold in [(0, 0.4), (0.34, 0.4), (0.7, 0.85)]:
+        fitted = fit_thresholds([detections], [truth([0, 1, 2])], 2, budget)
+        assert fitted == pytest.approx([threshold] * 2, abs=2e-4)
+    assert fit_thresholds([found([])], [truth([0])], 1, 0).tolist() == [0.25]
 
 
-@pytest.mark.parametrize(
-    ("challenger", "champion", "gain", "promoted"),
-    [
-        ((0.5, 0.9, False), None, 0, True),
-        ((0.1, 0.2, False), None, 0, False),
-        ((0.6, 0.9, False), (0.5, 0.9, False), 0, True),
-        ((0.4, 0.99, False), (0.5, 0.9, False), 0, False),
-        ((0.6, 0.9, False), (0.5, 0.9, False), 0.2, False),
-        ((0.9, 0.9, True), (0.1, 0.2, False), 0, False),
-        ((0.6, 0.9, False), (0.5, 0.9, True), 0, True),
-    ],
-)
-def test_gate(challenger, champion, gain, promoted):
-    decision = decide(
-        Contender(*challenger), champion and Contender(*champion), Promote(min_gain=gain)
+def test_escapes_and_false_calls_have_intervals():
+    # 300 defects found, and one taken for another class.
+    images = [found(range(3))] * 100 + [found([0], labels=1)]
+    point = operating_point(images, [truth(range(3))] * 100 + [truth([0])], THRESHOLDS, 0.02)
+    exact = binomtest(1, 301).proportion_ci()
+    assert list(point["escape_rate"].values()) == pytest.approx([1 / 301, *exact])
+    assert list(point["class_blind"]["escape_rate"].values()) == pytest.approx([0, 0, 0.0122], 0.01)
+    rate = list(point["false_calls_per_image"].values())
+    assert rate == pytest.approx(np.array([1, 0.0253, 5.572]) / 101, 0.01)
+    assert [own["enough_defects"] for own in point["classes"].values()] == [True, False]
+    assert as_sentences(point)[-1].endswith("budget of 2%, which takes 149 a class: b 0")
+
+
+@given(st.integers(0, 1000))
+def test_the_bootstrap_agrees_with_pycocotools(seed):
+    rng = np.random.default_rng(seed)
+    truths = [truth(range(n), rng.integers(3, size=n)) for n in [4, *rng.integers(5, size=5)]]
+    images = []
+    for _ in truths:
+        image = found(
+            rng.integers(5, size=9), np.sort(rng.random(9))[::-1], rng.integers(3, size=9)
+        )
+        images.append(image._replace(boxes=image.boxes + rng.normal(0, 1.5, (9, 4))))
+    weights = np.array([[1] * 6, [2, 0, 1, 3, 0, 0]])
+    for row, ours in zip(weights, resampled_ap(images, truths, 3, weights), strict=True):
+        drawn = np.repeat(range(6), row)
+        theirs = headline([images[i] for i in drawn], [truths[i] for i in drawn], 3)
+        assert np.nanmean(ours) == pytest.approx(theirs["ap"])
+
+
+def failures(ours, theirs, truths, thresholds=(0.5, 0.5), **rules):
+    entrants = Entrant(ours, np.array(thresholds), 0.02), Entrant(theirs, np.full(2, 0.5), 0.02)
+    checks = Comparison(*entrants, truths, ["a", "b"], Promote(**rules)).checks()
+    return [check.name for check in checks if not check.passed]
+
+
+def test_each_check_catches_its_own_fault():
+    truths, good = [truth([0, 1], [0, 1])] * 40, [found([0, 1], 0.9, [0, 1])] * 40
+    assert failures(good, good, truths) == []
+    assert failures(good, good, truths, thresholds=(0.95, 0.5)) == ["escapes"]
+    # Found as surely, but the least sure defect lies below many false calls.
+    noisy = [found([0, 1, 3], [0.9, 0.9, 0.7], [0, 1, 0])] * 39
+    noisy.append(found([1, 0], [0.9, 0.6], [1, 0]))
+    assert failures(noisy, good, truths, min_gain=-0.05) == ["false calls an image at the budget"]
+
+
+def test_a_gain_that_rests_on_one_image_is_not_enough():
+    truths, exact, loose = (
+        [truth([0, 1], [0, 1])] * 40,
+        found([0, 1], 0.9, [0, 1]),
+        found([0, 1], 0.9, [0, 1], 17),
     )
-    assert decision.promoted is promoted
+    ours, theirs = [loose] * 5 + [exact] * 35, [exact] * 5 + [loose] * 6 + [exact] * 29
+    assert failures(ours[::-1], theirs[::-1], truths, max_class_drop=1) == ["AP"]
+    assert failures([exact] * 40, theirs, truths) == []

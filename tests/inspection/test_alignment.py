@@ -7,27 +7,65 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pcb_models.errors import InputError
-from pcb_models.inspection.alignment import align
+from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.references import References
 from pipelines.datasets.layout import draw_layout
 
 
-def board(seed, colour=False):
-    copper = draw_layout(480, 640, np.random.default_rng(seed)).copper
+def board(seed, colour=False, size=(480, 640)):
+    copper = draw_layout(*size, np.random.default_rng(seed)).copper
     tones = np.array([[20, 90, 50], [200, 160, 70]] if colour else [210, 40], np.uint8)
     return cv2.GaussianBlur(tones[copper], (0, 0), 1)
 
 
-@given(
-    st.integers(0, 99), st.integers(-20, 20), st.integers(-20, 20), st.floats(-1, 1), st.booleans()
-)
-def test_a_moved_and_dimmed_reference_comes_back(seed, x, y, degrees, colour):
+def planes_of(reference, image):
+    steps = Preprocessing(image.ndim == 3, True)
+    return steps.prepare(image, steps.golden(reference))
+
+
+def align(reference, image):
+    planes = planes_of(reference, image)
+    return np.dsplit(planes.pixels, 2)[1].reshape(image.shape), planes.matches
+
+
+def displaced(image, x, y, degrees, zoom):
+    size = image.shape[1::-1]
+    warp = cv2.getRotationMatrix2D((size[0] / 2, size[1] / 2), degrees, zoom)
+    warp[:, 2] += x, y
+    return cv2.warpAffine(image, warp, size, borderMode=cv2.BORDER_REPLICATE), warp
+
+
+def error(found, warp, size):
+    corners = np.array([[x, y, 1] for x in (0.1, 0.9) for y in (0.1, 0.9)]) * [*size[::-1], 1]
+    return np.abs(corners @ (found - warp).T).max()
+
+
+shifts = st.floats(-30, 30)
+
+
+@given(st.integers(0, 99), shifts, shifts, st.floats(-3, 3), st.floats(0.97, 1.03), st.booleans())
+def test_a_moved_and_relit_reference_comes_back(seed, x, y, degrees, zoom, colour):
     image = board(seed, colour)
-    warp = cv2.getRotationMatrix2D((320, 240), degrees, 1) + np.array([[0, 0, x], [0, 0, y]])
-    moved = cv2.warpAffine(image, warp, (640, 480), borderMode=cv2.BORDER_REPLICATE)
-    aligned, matches = align(cv2.convertScaleAbs(moved, alpha=0.7, beta=10), image)
+    moved, warp = displaced(image, x, y, degrees, zoom)
+    lamp = np.linspace(0.6, 0.9, 640)[:, None]
+    reference = (np.atleast_3d(moved) * lamp + 10).astype(np.uint8).reshape(image.shape)
+    assert error(planes_of(reference, image).warp, warp, (480, 640)) < 0.5
+    assert cv2.absdiff(align(reference, image)[0], image)[64:-64, 64:-64].mean() < 4
+
+
+def test_a_panel_is_aligned_below_a_pixel_and_its_windows_fit_together():
+    image = np.vstack([np.hstack([board(5 * r + c) for c in range(5)]) for r in range(6)])
+    moved, warp = displaced(image, 41.3, -27.6, 0.7, 1.002)
+    planes = planes_of(moved, image)
+    assert error(planes.warp, warp, image.shape) < 0.2
+    window = slice(2000, 2300), slice(900, 1500)
+    assert cv2.absdiff(planes[window], planes.pixels[window]).max() <= 2
+
+
+def test_a_reference_may_have_another_resolution():
+    aligned, matches = align(cv2.resize(board(0), None, fx=1.25, fy=1.25), board(0))
     assert matches
-    assert cv2.absdiff(aligned, image)[32:-32, 32:-32].mean() < 3
+    assert cv2.absdiff(aligned, board(0)).mean() < 4
 
 
 def test_a_reference_may_have_another_size():
@@ -38,7 +76,7 @@ def test_a_reference_may_have_another_size():
 
 @pytest.mark.parametrize("reference", [board(1), board(0) * 0, board(0)[:, :300], board(0)[:1, :1]])
 def test_a_wrong_reference_does_not_match(reference):
-    assert not align(reference, board(0)).matches
+    assert not planes_of(reference, board(0)).matches
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pcb_models.inspection import merging
-from pcb_models.inspection.inspector import Findings, examine, judge
+from pcb_models.inspection.examining import Findings, examine, judge
 from pcb_models.inspection.merging import Detections, merge
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.tiling import detect
@@ -74,14 +74,22 @@ def test_verdicts(score, doubt, verdict):
 def test_what_cannot_be_judged_never_passes():
     rng = np.random.default_rng(0)
     image, other = (
-        cv2.resize(rng.integers(0, 120, (16, 16), np.uint8), (128, 128)) for _ in range(2)
+        rng.integers(0, 120, (8, 8), np.uint8).repeat(16, 0).repeat(16, 1) for _ in range(2)
     )
 
     def verdict(image, reference, needed=True):
-        return judge(
-            examine(blobs, Preprocessing(False, needed), image, reference), np.array([0.5])
-        ).verdict
+        steps = Preprocessing(False, needed)
+        golden = None if reference is None else steps.golden(reference)
+        return judge(examine(blobs, steps, image, golden, 1.5), np.array([0.5])).verdict
 
     assert verdict(image, image) == verdict(image, None, needed=False) == "pass"
     assert verdict(image, None) == verdict(image, other) == "review"
     assert verdict(image * 0, None, needed=False) == "review"
+    for blurred in (cv2.GaussianBlur(image, (0, 0), 2.5), cv2.blur(image, (9, 1))):
+        assert verdict(blurred, image) == verdict(image, blurred) == "review"
+        assert verdict(blurred, None, needed=False) == "review"
+
+
+def test_a_defect_that_two_classes_claim_is_called_once():
+    found = Detections(np.array([[0, 0, 9, 9]] * 2), np.array([0.8, 0.6]), np.array([1, 0]))
+    assert judge(Findings(found), np.full(2, 0.5)).detections.labels.tolist() == [1]

@@ -47,3 +47,11 @@ def test_grey_in_three_channels_is_grey():
     assert not has_colour(image)
     image[3, 3] = 200, 20, 20
     assert has_colour(image)
+
+
+def test_an_absurd_size_is_refused_by_the_header_alone(tmp_path):
+    content = bytearray(cv2.imencode(".bmp", np.zeros((4, 4), np.uint8))[1])
+    content[18:26] = 2 * (25_000).to_bytes(4, "little")
+    (tmp_path / "huge.bmp").write_bytes(content)
+    with pytest.raises(InputError, match=r"huge.bmp: 25000×25000 pixels are over the limit"):
+        read_image(tmp_path / "huge.bmp")

@@ -4,7 +4,7 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from running import AUTHOR, press_ctrl_c, run, write_params
+from running import AUTHOR, Running, free_ports, press_ctrl_c, run, write_params
 
 
 def works(*command):
@@ -61,3 +61,13 @@ def workspace(first_run, tmp_path, monkeypatch):
     shutil.copytree(first_run.root, root, symlinks=True)
     monkeypatch.chdir(root)
     return root
+
+
+@pytest.fixture(scope="session")
+def mlflow_server(tmp_path_factory):
+    folder, [port] = tmp_path_factory.mktemp("mlflow"), free_ports(1)
+    command = f"mlflow server --port {port} --workers 1 --backend-store-uri sqlite:///mlflow.db"
+    quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    with Running(folder, *command.split(), env=quiet) as server:
+        server.wait_for("running on")
+        yield f"http://127.0.0.1:{port}"

@@ -2,12 +2,18 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 from running import SCRIPTS, run
 
-from pcb_models.inspection.images import read_image
+from pcb_models.formats import file_digest
+from pcb_models.inspection.bundle import Bundle
+from pcb_models.inspection.images import read_image, write_image
 from pcb_models.inspection.inspector import Inspector
 from pcb_models.inspection.merging import pairwise_iou
 from pipelines.datasets.reading import read_labels
@@ -38,6 +44,7 @@ def test_models():
 def test_predict_finds_the_defects_by_folder_registry_and_array(workspace):
     arguments = ["data/images", "--reference", "data/references"]
     results = pcb_json("predict", "release", *arguments, "--draw", "pictures")
+    assert {result["version"] for result in results} == {"pcb-defects/1"}
     assert results == pcb_json("predict", "models:/pcb-defects@champion", *arguments)
     assert len(list(workspace.glob("pictures/*.png"))) == len(results) == 40
 
@@ -48,9 +55,28 @@ def test_predict_finds_the_defects_by_folder_registry_and_array(workspace):
         assert (result["verdict"] == "reject") == bool(len(boxes))
     assert np.mean(hits) > 0.5
 
-    pair = map(read_image, dataset.images[0].paths(workspace / "data"))
-    boxes = Inspector(workspace / "release").inspect(*pair).detections.boxes
-    assert boxes == pytest.approx(np.array([d["box"] for d in results[0]["detections"]]), abs=0.02)
+    file, reference = dataset.images[0].paths(workspace / "data")
+    assert results[0]["sha256"] == file_digest(file)
+    assert results[0]["thresholds"] == Bundle.read(workspace / "release").thresholds
+    inspector = Inspector("release")
+    for form in (str, Path.read_bytes, read_image):
+        result = inspector.inspect(form(file), form(reference)).as_json()
+        assert result["detections"] == results[0]["detections"] != []
+
+
+def test_coco_results_score_as_the_pipeline_did(workspace):
+    truth = COCO("outputs/manifest.json")
+    images = [image for image in truth.imgs.values() if image["side"] == "test"]
+    options = "--reference data/references --min-score 0.001 --coco found.json --coco-ids"
+    files = [f"data/{image['file_name']}" for image in images]
+    run(workspace, "pcb", "predict", "release", *files, *options.split(), "outputs/manifest.json")
+    scoring = COCOeval(truth, truth.loadRes("found.json"), "bbox")
+    scoring.params.imgIds = [image["id"] for image in images]
+    scoring.evaluate()
+    scoring.accumulate()
+    scoring.summarize()
+    metrics = json.loads((workspace / "reports/metrics.json").read_text())
+    assert scoring.stats[0] == pytest.approx(metrics["test"]["ap"], abs=0.005)
 
 
 def test_predict_never_passes_what_it_cannot_judge(workspace):
@@ -58,9 +84,12 @@ def test_predict_never_passes_what_it_cannot_judge(workspace):
     for name in ("board000_a.jpg", "board001_a.jpg", "stranger.jpg"):
         shutil.copy("data/references/board000.jpg", workspace / "new" / name)
     (workspace / "new/board002_a.jpg").write_text("no picture")
+    sharp = read_image(workspace / "data/references/board003.jpg")
+    write_image(workspace / "new/board003_a.png", cv2.GaussianBlur(sharp, (0, 0), 3))
+    write_image(workspace / "new/board004_a.png", sharp * 0 + 90)
     results = pcb_json("predict", "release", "new", "--reference", "data/references")
-    assert [result["verdict"] for result in results[1:]] == ["review"] * 3
-    reasons = ["does not match", "broken image", "no reference"]
+    assert [result["verdict"] for result in results[1:]] == ["review"] * 5
+    reasons = ["does not match", "broken image", "blurred", "blank", "no reference"]
     assert all(
         reason in result["reason"] for reason, result in zip(reasons, results[1:], strict=True)
     )
@@ -73,6 +102,9 @@ def test_predict_never_passes_what_it_cannot_judge(workspace):
         ("predict release lost", "lost: no such file"),
         ("predict data data/images", "not a model bundle"),
         ("predict models:/pcb-defects@nobody data/images", "has the alias nobody"),
+        ("predict release data/images --runtime int8", "has no int8 model"),
+        ("promote 1 --force", "needs a --reason"),
+        ("rollback", "no earlier champion"),
         ("init .", "not an empty folder"),
     ],
 )

@@ -1,7 +1,6 @@
 """The sample, a team's own data, and that neither destroys the other."""
 
 import shutil
-import socket
 import subprocess
 import time
 
@@ -9,7 +8,7 @@ import boto3
 import botocore.config
 import botocore.exceptions
 import pytest
-from running import contents, run
+from running import bundle_files, contents, free_ports, run
 
 from pcb_models.errors import InputError
 from pipelines.commands.workspaces import init, provide_data
@@ -53,14 +52,6 @@ def test_the_sample_never_replaces_a_teams_data(tmp_path, boards):
         provide_data(workspace, None)
     assert pointer.read_text() == team_pointer
     assert not workspace.data.exists()
-
-
-def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in sockets]
-    for listener in sockets:
-        listener.close()
-    return ports
 
 
 @pytest.fixture
@@ -124,4 +115,4 @@ def test_a_teams_data_and_models_live_in_s3(workspace, bucket, boards):
     assert Registry(here, "pcb-defects").with_alias("champion").source.startswith("s3://team/")
     stored = client.list_objects_v2(Bucket="team", Prefix="mlflow")["Contents"]
     assert any(entry["Key"].endswith("model.onnx") for entry in stored)
-    assert contents(here.release) == contents(here.bundle)
+    assert bundle_files(here.release) == contents(here.bundle)

@@ -1,85 +1,238 @@
-"""The register and promote stages, against a real MLflow store."""
+"""Registration, the gate, history and rollback, against a real MLflow server."""
 
-import dataclasses
 import json
+import os
 import shutil
-from pathlib import Path
+import signal
+import subprocess
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, pairwise
 
+import mlflow.utils.rest_utils
 import pytest
-from running import contents
+from registering import HERE, blind, loosen, validate_on_all, variant
+from running import SCRIPTS, bundle_files, contents, run, write_params
 
 from pcb_models.errors import InputError
 from pcb_models.inspection.bundle import Bundle
-from pipelines.params import Params, Promote
+from pipelines.commands import promotion
+from pipelines.params import load_params
+from pipelines.promotion.champion import Champion
+from pipelines.services import locking
 from pipelines.services.registry import Registry
 from pipelines.services.tracking import Run, metric_key
 from pipelines.stages import promote, register
-from pipelines.workspace import Workspace
 
-HERE = Workspace()
+EQUAL_WILL_DO = {"promote.min_gain": -0.05, "promote.max_slowdown": 100, "promote.min_ap50": 0}
+
+
+class Line:
+    """A workspace with a registered model of its own."""
+
+    def __init__(self, root):
+        self.root, self.name = root, uuid.uuid4().hex
+        self.configure()
+        shutil.rmtree(HERE.release)
+        self.registry = Registry(HERE, self.name)
+        self.champion = Champion(self.registry)
+
+    def configure(self, changes=None):
+        settings = {"registry.name": self.name, "promote.max_slowdown": 100, "promote.min_ap50": 0}
+        write_params(self.root, settings | (changes or {}))
+
+    def register(self, *change, **options):
+        variant(*change, **options)
+        register.run(HERE, load_params(HERE.params))
+        return json.loads(HERE.registered.read_text())["version"]
+
+    def repro(self):
+        promote.run(HERE, load_params(HERE.params))
+        decision = json.loads(HERE.decision.read_text())
+        return decision["verdict"], decision["champion"]
+
+    def submit(self, *change, **options):
+        self.register(*change, **options)
+        return self.repro()
+
+    def gate(self, version):
+        checks = json.loads(self.registry.get(version).tags["gate"])["checks"]
+        return {check["name"]: check for check in checks}
+
+    def failed(self, version):
+        return [name for name, check in self.gate(version).items() if not check["passed"]]
+
+    def story(self):
+        return [(event.action, event.version) for event in self.champion.history()]
+
+    def assert_whole(self):
+        """One champion, a history that leads to it, and release/ as its copy."""
+        live, events = self.champion.release(), self.champion.history()
+        assert [event.number for event in events] == list(range(1, len(events) + 1))
+        assert all(a.version == b.previous != b.version for a, b in pairwise(events))
+        assert all(event.confirmed and event.action != "moved by hand" for event in events)
+        assert events[-1].version == live
+        assert Bundle.read(HERE.release).identity == self.registry.get(live).tags["bundle"]
 
 
 @pytest.fixture
-def registry(workspace):
-    """A new, empty store, with the workspace's bundle as its first champion."""
-    (workspace / "mlflow.db").unlink()
-    for folder in ("mlruns", "release"):
-        shutil.rmtree(workspace / folder)
-    assert submit()["verdict"] == "promoted"
-    return Registry(HERE, "pcb-defects")
+def line(workspace, mlflow_server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
+    return Line(workspace)
 
 
-def submit(**rules):
-    params = Params(promote=Promote(min_ap50=0, **rules))
-    register.run(HERE, params)
-    promote.run(HERE, params)
-    return json.loads(HERE.decision.read_text())
+def test_better_models_are_promoted_and_worse_ones_refused(line, capsys):
+    third = list(validate_on_all().classes)[2]
+    line.configure({"promote.min_ap50": 0.999})
+    assert line.submit(loosen) == ("refused", None)
+    assert line.failed(1) == ["AP50 floor"]
+    assert not HERE.release.exists()
+    line.configure()  # other rules, so it is judged again
+    assert line.repro() == ("promoted", 1)
+
+    assert line.submit(blind) == ("refused", 1)
+    assert line.gate(2)["AP"]["passed"]
+    assert f"AP of {third}" in line.failed(2)
+
+    assert line.submit() == ("promoted", 3)
+    assert bundle_files(HERE.release) == contents(HERE.bundle)
+    assert {"AP50 floor", "AP", "escapes", "latency on one core", "export parity"} < set(
+        line.gate(3)
+    )
+
+    assert line.submit(loosen, nudge=1) == ("refused", 3)
+    assert "AP" in line.failed(4)
+    assert "FAIL  AP " in capsys.readouterr().out
+    assert line.repro() == ("refused", 3)
+    assert "judged earlier" in capsys.readouterr().out
 
 
-def change_thresholds():
-    bundle = Bundle.read(HERE.bundle)
-    dataclasses.replace(bundle, thresholds=dict.fromkeys(bundle.classes, 0.123)).write(HERE.bundle)
+def test_the_gate_leaves_out_training_images_and_names_other_faults(line):
+    dataset = validate_on_all()
+    digests, classes = [image.sha256 for image in dataset.images], list(dataset.classes)
+    line.configure(EQUAL_WILL_DO)
+    line.submit(trained_on=digests[:20])
+    assert line.submit(nudge=1, trained_on=digests[15:]) == ("refused", 1)
+    assert line.failed(2) == ["validation images"]
+
+    line.configure(EQUAL_WILL_DO | {"promote.max_milliseconds": 0.01})
+    renamed = ["scratch", *classes[1:]]
+    thresholds = dict.fromkeys(renamed, 0.2)
+    line.submit(loosen, True, trained_on=digests[15:30], classes=renamed, thresholds=thresholds)
+    assert line.gate(3)["validation images"]["challenger"] == "10"
+    assert line.gate(3)["classes"]["detail"] == f"no longer finds {classes[0]}, adds scratch"
+    assert {"classes", "latency on one core", "export parity"} < set(line.failed(3))
 
 
-def test_a_refusal_stands_until_the_rules_change(registry):
+def test_rollback_and_moves_by_hand_last(line):
+    line.configure(EQUAL_WILL_DO)
+    line.submit()
     first = contents(HERE.release)
-    change_thresholds()
-    decision = submit(min_gain=0.05)
-    assert (decision["version"], decision["verdict"], decision["champion"]) == (2, "refused", 1)
-    assert submit(min_gain=0.05)["reason"].startswith("judged earlier")
+    classes = Bundle.read(HERE.bundle).classes
+    assert line.submit(nudge=1, thresholds=dict.fromkeys(classes, 0.05)) == ("promoted", 2)
+    promotion.rollback(HERE, "too many false calls")
     assert contents(HERE.release) == first
+    assert line.repro() == ("withdrawn", 1)
+    # Nor do the same weights come back as a new version.
+    assert line.submit(nudge=1) == ("withdrawn", 1)
+    with pytest.raises(InputError, match="no earlier champion"):
+        promotion.rollback(HERE, None)
 
-    assert submit()["champion"] == 2 == registry.with_alias("champion").number
-    assert contents(HERE.release) == contents(HERE.bundle) != first
-
-    # An alias moved by hand is followed, and the newer version does not come back by itself.
-    registry.set_alias("champion", registry.get(1))
-    assert submit()["champion"] == 1
-    assert contents(HERE.release) == first
-
-    # A damaged release is mended, and other lineage makes no other model.
+    line.registry.set_alias("champion", 2)
+    assert line.repro()[1] in (2, 3)
+    line.registry.set_alias("champion", 1)
     (HERE.release / "model.onnx").write_text("damaged")
-    dataclasses.replace(Bundle.read(HERE.bundle), lineage={}).write(HERE.bundle)
-    assert submit()["version"] == 2
+    assert line.repro() == ("withdrawn", 1)
     assert contents(HERE.release) == first
 
-
-def test_a_version_that_was_tampered_with_is_not_promoted(registry):
-    first = contents(HERE.release)
-    change_thresholds()
-    register.run(HERE, Params())
-    Path(registry.get(2).source.removeprefix("file://"), "model.onnx").write_text("changed")
-    with pytest.raises(InputError, match=r"version 2 .*model.onnx"):
-        submit()
-    assert registry.with_alias("champion").number == 1
-    assert contents(HERE.release) == first
+    expected = [("promoted", 1), ("promoted", 2), ("rolled back", 1), ("moved by hand", 2)]
+    assert line.story()[:4] == expected
+    event = json.loads(subprocess.check_output([SCRIPTS / "pcb", "history", "--json"]))[2]
+    lineage = Bundle.read(HERE.release).lineage
+    assert (event["data_hash"], event["commit"]) == (lineage["data_hash"], lineage["commit"])
+    assert event["reason"] == "too many false calls"
+    assert "@" in event["who"]
 
 
-def test_a_moved_workspace_goes_on_promoting(registry, workspace, monkeypatch):
-    moved = workspace.rename(workspace.with_name("moved"))
-    monkeypatch.chdir(moved)
-    change_thresholds()
-    assert submit()["champion"] == 2
+def test_a_refusal_fails_the_command_and_force_needs_whole_files(line, mlflow_server):
+    line.configure({"promote.min_gain": 0.5})
+    line.submit()
+    line.register(nudge=1)
+    refused = run(
+        line.root, "pcb", "promote", 2, env={"MLFLOW_TRACKING_URI": mlflow_server}, status=1
+    )
+    assert refused.errors == ["error: version 2 refused: it fails on AP"]
+    promotion.promote(HERE, 2, "the customer asked", force=True)
+    assert line.champion.history()[-1].reason == "the customer asked (it fails on AP)"
+
+    release, version = contents(HERE.release), line.registry.get(line.register(nudge=2))
+    owner = line.registry.client.get_model_version(line.name, "3").run_id
+    place = version.source.rpartition("/")[2]
+    (line.root / "model.onnx").write_text("changed")
+    for folder, cause in [("code", "not those registered"), ("data/bundle", "model.onnx: missing")]:
+        line.registry.client.log_artifact(owner, "model.onnx", f"{place}/{folder}")
+        with pytest.raises(InputError, match=f"version 3 .*{cause}"):
+            promotion.promote(HERE, 3, "no matter what", force=True)
+    assert line.story() == [("promoted", 1), ("forced", 2)]
+    assert contents(HERE.release) == release
+
+
+def test_eight_promotions_at_once(line):
+    line.configure(EQUAL_WILL_DO)
+    versions = [line.register(nudge=number) for number in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda version: promotion.promote(HERE, version, None, False), versions))
+    assert sorted(line.story()) == [("promoted", version) for version in versions]
+    line.assert_whole()
+
+
+def killed_after(writes, work):
+    """Whether a copy of this process was killed, just after so many writes to the server."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    send, made = mlflow.utils.rest_utils._get_http_response_with_retries, count(1)
+
+    def send_and_die(method, *arguments, **options):
+        response = send(method, *arguments, **options)
+        if method != "GET" and next(made) == writes:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return response
+
+    mlflow.utils.rest_utils._get_http_response_with_retries = send_and_die
+    try:
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_kill_after_each_step_of_a_move(line, monkeypatch):
+    monkeypatch.setattr(locking, "LEASE_SECONDS", 0.3)
+    line.submit()
+    line.register(nudge=1)
+    moved = []
+    for writes in count(1):
+        before = line.champion.history()
+        target = 3 - before[-1].version
+        status = killed_after(writes, lambda: line.champion.move(before, "promoted", target, "why"))  # noqa: B023
+        moved.append(line.registry.with_alias("champion").number == target)
+        assert line.story()[len(before) :] == [("promoted", target)] * moved[-1]
+        line.assert_whole()
+        with locking.RegistryLock(line.registry):
+            pass
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL
+    assert moved == [False, False, True, True, True, True]
+
+
+def test_a_moved_workspace_goes_on_promoting(workspace, monkeypatch):
+    line = Line(workspace)
+    line.configure(EQUAL_WILL_DO)
+    line.submit()
+    monkeypatch.chdir(workspace.rename(workspace.with_name("moved")))
+    assert line.submit(nudge=1) == ("promoted", 2)
     assert not workspace.exists()
 
 

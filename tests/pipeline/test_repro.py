@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from running import contents, press_ctrl_c, run, write_params
+from running import bundle_files, contents, press_ctrl_c, run, write_params
 from safetensors.numpy import load_file
 
 from pcb_models.inspection.bundle import Bundle
@@ -29,7 +29,7 @@ def test_the_first_run_ends_with_a_fused_champion(first_run):
     assert first_run.whole.stages == ["plan", "train", "export", "evaluate", "register", "promote"]
     assert "2 × (" in first_run.whole.output
     release = first_run.root / "release"
-    assert contents(release) == contents(first_run.root / "outputs/bundle")
+    assert bundle_files(release) == contents(first_run.root / "outputs/bundle")
     assert sum(w.size for w in load_file(release / "model.safetensors").values()) == 2_642_515
     metrics = json.loads((first_run.root / "reports/metrics.json").read_text())
     assert metrics["generated_data"] is True
@@ -81,7 +81,7 @@ def test_a_worse_model_is_refused_and_the_first_one_is_not_trained_again(workspa
     write_params(workspace, {"train.steps": 3, "promote.min_ap50": 0, "model.name": "yolo11n"})
     worse = run(workspace, "dvc", "repro", wrapper=offline)
     assert worse.stages == ["plan", "train", "export", "evaluate", "register", "promote"]
-    assert "version 2 refused: validation AP" in worse.output
+    assert re.search(r"FAIL +AP .*version 2 refused: it fails on AP", worse.output, re.S)
     assert worse.survivors == []
     assert contents(workspace / "release") == release
 
@@ -119,6 +119,7 @@ def test_bad_input_gives_one_line_and_leaves_the_release_whole(workspace):
     assert contents(workspace / "release") == release
 
 
+@pytest.mark.slow
 def test_a_study_resumes_and_nests_its_runs(workspace, offline):
     (workspace / "s.yaml").write_text(
         "{baseline: one, seeds: [0, 1], params: {model: {name: yolov5s, backbone: yolov5n}},"
@@ -181,3 +182,25 @@ def test_training_goes_on_from_its_checkpoint_after_ctrl_c(workspace, offline):
     resumed = run(workspace, "dvc", "repro", "train", wrapper=offline)
     assert re.search(r"resuming after step (8|16|24)\n", resumed.output)
     assert "step 40/40" in resumed.output
+
+
+@pytest.mark.slow
+def test_a_search_stops_weak_trials_and_prints_values_to_paste(workspace, offline):
+    write_params(
+        workspace, {"model.name": "yolo11n", "train.steps": 40, "train.learning_rate": 2e-5}
+    )
+    search = "pcb", "tune", "train.learning_rate=0.01,0.02,1e-6,1e+30"
+    done = run(workspace, *search, wrapper=offline)
+    assert yaml.safe_load(done.output.partition("one seed each:")[2]) in [
+        {"train": {"learning_rate": rate}} for rate in (0.01, 0.02)
+    ]
+    assert re.search(r"=1e-0?6: validation AP .*, stopped at step [12]0", done.output)
+    assert re.search(r"30: training diverged", done.output)
+    assert done.survivors == []
+
+    client = connect(Workspace())
+    experiment = [client.get_experiment_by_name(NAME).experiment_id]
+    [parent] = client.search_runs(experiment, "run_name = 'tune'")
+    children = client.search_runs(experiment, f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
+    assert len(children) == 5
+    assert {child.info.status for child in children} == {"FINISHED", "KILLED", "FAILED"}

@@ -1,0 +1,158 @@
+"""The champion in release/ on the workspace's test images, made harder in several ways.
+
+python benchmarks/inspection.py {moved,stitched,relit,panel,runtimes}... [--side validation]
+"""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+from timing import median_ms
+
+from pcb_models.inspection.images import as_colour, read_image, write_image
+from pcb_models.inspection.inspector import Inspector
+from pcb_models.inspection.merging import Detections
+from pipelines.datasets.manifest import read_manifest
+from pipelines.evaluation.coco import Truth, headline
+from pipelines.workspace import Workspace
+
+MOST_SHIFT, MOST_TURN, BORDER = 30, 2, 48
+Pair = tuple[np.ndarray, np.ndarray | None]
+
+
+class Bench:
+    def __init__(self, side: str) -> None:
+        self.workspace = Workspace.find()
+        dataset = read_manifest(self.workspace.manifest)
+        self.inspector = Inspector(self.workspace.release, min_score=0.001)
+        self.classes, self.rng = list(dataset.classes), np.random.default_rng(0)
+        self.truths = [Truth(*dataset.arrays(image)) for image in dataset.on(side)]
+        paths = [image.paths(self.workspace.data) for image in dataset.on(side)]
+        self.pairs = [(read_image(a), b and read_image(b)) for a, b in paths]
+
+    def detect(self, pairs: list[Pair]) -> list[Detections]:
+        results = list(self.inspector.inspect_all(pairs))
+        if unjudged := sum(result.verdict == "review" for result in results):
+            print(f"  ({unjudged} of {len(results)} go to review)")
+        return [
+            Detections(
+                np.array([defect.box for defect in result.detections]).reshape(-1, 4),
+                np.array([defect.score for defect in result.detections]),
+                np.array([self.classes.index(d.label) for d in result.detections], int),
+            )
+            for result in results
+        ]
+
+    def report(self, name: str, found: list[Detections], truths: list[Truth]) -> None:
+        scores = headline(found, truths, len(self.classes))
+        print(f"{name}: AP {100 * scores['ap']:.1f}, AP50 {100 * scores['ap50']:.1f}")
+
+    def displaced(self, reference: np.ndarray) -> np.ndarray:
+        height, width = reference.shape[:2]
+        turn = self.rng.uniform(-MOST_TURN, MOST_TURN)
+        warp = cv2.getRotationMatrix2D((width / 2, height / 2), turn, 1)
+        warp[:, 2] += self.rng.uniform(-MOST_SHIFT, MOST_SHIFT, 2)
+        return cv2.warpAffine(reference, warp, (width, height), borderMode=cv2.BORDER_REPLICATE)
+
+    def moved(self) -> None:
+        """Boxes count if their centre is clear of the border that the move can uncover."""
+
+        def inner(boxes: np.ndarray, image: np.ndarray) -> np.ndarray:
+            centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+            return ((centres > BORDER) & (centres < np.subtract(image.shape[1::-1], BORDER))).all(1)
+
+        images = [image for image, _ in self.pairs]
+        masks = [
+            inner(truth.boxes, image) for truth, image in zip(self.truths, images, strict=True)
+        ]
+        truths = [Truth(t.boxes[m], t.labels[m]) for t, m in zip(self.truths, masks, strict=True)]
+        displaced = [(image, self.displaced(reference)) for image, reference in self.pairs]
+        for name, pairs in (("as given", self.pairs), ("moved", displaced)):
+            found = self.detect(pairs)
+            self.report(f"reference {name}, whole images", found, self.truths)
+            found = [
+                f.select(inner(f.boxes, image)) for f, image in zip(found, images, strict=True)
+            ]
+            self.report(f"reference {name}, clear of the border", found, truths)
+
+    def relit(self) -> None:
+        def spoilt(reference: np.ndarray) -> np.ndarray:
+            lamp = np.linspace(*self.rng.uniform(0.7, 1.1, 2), reference.shape[1])[:, None]
+            lit = np.atleast_3d(self.displaced(reference)) * lamp
+            return (lit + self.rng.normal(0, 3, lit.shape)).clip(0, 255).astype(np.uint8)
+
+        self.report("as given", self.detect(self.pairs), self.truths)
+        pairs = [(image, spoilt(reference)) for image, reference in self.pairs]
+        self.report("reference moved, relit and noisy", self.detect(pairs), self.truths)
+
+    def stitched(self) -> None:
+        """Panels of five by five images of one size."""
+        count, (height, width) = len(self.pairs) // 25 * 25, self.pairs[0][0].shape[:2]
+        self.report("singly", self.detect(self.pairs[:count]), self.truths[:count])
+        places = [[width * (i % 5), height * (i // 5)] * 2 for i in range(25)]
+        panels, truths = [], []
+        for first in range(0, count, 25):
+            panels.append([mosaic(side, 5) for side in zip(*self.pairs[first:][:25], strict=True)])
+            own = self.truths[first:][:25]
+            boxes = [truth.boxes + place for truth, place in zip(own, places, strict=True)]
+            truths.append(Truth(np.vstack(boxes), np.hstack([truth.labels for truth in own])))
+        self.report("stitched", self.detect(panels), truths)
+
+    def panel(self) -> None:
+        """`pcb predict` from uncompressed files, the worst case for memory."""
+        colour = self.inspector.bundle.preprocessing.colour
+        for side in (4000, 8000, 16000):
+            with tempfile.TemporaryDirectory() as folder:
+                files = [Path(folder, name) for name in ("panel.bmp", "golden.bmp")]
+                for file, pictures in zip(files, zip(*self.pairs, strict=True), strict=True):
+                    pictures = [picture[:640, :640] for picture in pictures]
+                    panel = mosaic(pictures, math.ceil(side / 640))[:side, :side]
+                    write_image(file, as_colour(panel) if colour else panel)
+                del panel
+                command = ["predict", self.workspace.release, files[0], "--reference", files[1]]
+                print(f"{side} px: {timed(command)}")
+
+    def runtimes(self) -> None:
+        image, reference = self.pairs[0]
+        for runtime in self.inspector.bundle.parity.keys() - {"fused"}:
+            self.inspector = own = Inspector(self.workspace.release, 0.001, runtime)
+            golden = own.golden(reference)
+            latency = median_ms(lambda: own.inspect(image, golden), 30)  # noqa: B023
+            self.report(f"{runtime}, {latency:.1f} ms", self.detect(self.pairs), self.truths)
+
+
+def mosaic(pictures: list[np.ndarray], across: int) -> np.ndarray:
+    pictures = [
+        p if p.ndim == pictures[0].ndim == 3 else np.atleast_3d(p)[..., 0] for p in pictures
+    ]
+    cells = [pictures[i % len(pictures)] for i in range(across**2)]
+    return np.vstack([np.hstack(cells[row * across :][:across]) for row in range(across)])
+
+
+def timed(arguments: list[object]) -> str:
+    """Through a small process, for a child's peak memory starts from its parent's."""
+    measure = (
+        "import resource, subprocess, sys; text = subprocess.check_output(sys.argv[1:], text=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, text.splitlines()[-1])"
+    )
+    command = [sys.executable, "-c", measure, sys.executable, "-m", "pipelines", *arguments]
+    started = time.perf_counter()
+    peak, verdicts = subprocess.check_output(map(os.fspath, command), text=True).split(" ", 1)
+    return f"{time.perf_counter() - started:.1f} s, {int(peak) * 1024 / 1e9:.2f} GB; {verdicts.strip()}"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=["moved", "stitched", "relit", "panel", "runtimes"])
+    parser.add_argument("--side", default="test")
+    arguments = parser.parse_args()
+    bench = Bench(arguments.side)
+    for part in arguments.parts:
+        getattr(bench, part)()

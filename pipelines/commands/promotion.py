@@ -1,0 +1,58 @@
+"""`pcb promote`, `pcb rollback` and `pcb history`."""
+
+import json
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+from pcb_models.errors import InputError
+from pipelines.params import load_params
+from pipelines.promotion.champion import Champion, current
+from pipelines.promotion.history import Event, predecessor
+from pipelines.services.registry import Registry
+from pipelines.workspace import Workspace
+
+
+def _registry(workspace: Workspace) -> Registry:
+    return Registry(workspace, load_params(workspace.params).registry.name)
+
+
+def promote(workspace: Workspace, number: int, reason: str | None, force: bool) -> None:
+    from pipelines.promotion.deciding import decide  # a rollback should not wait for this import
+
+    if force and not (reason and reason.strip()):
+        raise InputError("--force needs a --reason, for the history")
+    registry, rules = _registry(workspace), load_params(workspace.params).promote
+    decision = decide(registry, registry.get(number), rules, reason, force)
+    Champion(registry).release()
+    if decision.verdict == "refused":
+        raise InputError(f"version {number} refused: {decision.reason}")
+    print(f"version {number} {decision.verdict}: {decision.reason}")
+
+
+def rollback(workspace: Workspace, reason: str | None) -> None:
+    champion = Champion(registry := _registry(workspace))
+    seen = champion.history()
+    if (target := predecessor(seen)) is None:
+        raise InputError(f"{registry.name} has no earlier champion to go back to")
+    with tempfile.TemporaryDirectory() as scratch:
+        registry.download(registry.get(target), Path(scratch))  # proves it whole
+    if not champion.move(seen, "rolled back", target, reason or "no reason given"):
+        raise InputError("the champion has just been changed by someone else; see 'pcb history'")
+    champion.release()
+    print(f"version {target} is the champion again, in place of {current(seen)}")
+
+
+def history(workspace: Workspace, as_json: bool) -> str:
+    events = Champion(_registry(workspace)).history()
+    if as_json:
+        rows = [{k: v for k, v in asdict(e).items() if k != "confirmed"} for e in events]
+        return json.dumps(rows, indent=1)
+    return "\n".join(map(_line, events)) or "There has been no champion yet."
+
+
+def _line(event: Event) -> str:
+    new, old = (f"version {n}" if n else "none" for n in (event.version, event.previous))
+    origin = f"data {(event.data_hash or '?')[:12]}, commit {(event.commit or '?')[:12]}"
+    who, why = event.who or "someone", f"\n    {event.reason}" if event.reason else ""
+    return f"{event.when or 'lately'}  {event.action}: {new}, was {old}  ({who}; {origin}){why}"

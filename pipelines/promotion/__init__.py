@@ -1,0 +1,1 @@
+"""The gate, the champion alias with its history, and release/."""

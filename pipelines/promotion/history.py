@@ -1,0 +1,73 @@
+"""Every change of the champion, as numbered tags on the registered model.
+
+An event is written before the alias moves and confirmed after. So an unconfirmed one, left by a
+crash, counts exactly if the alias is where it says.
+"""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from pcb_models.formats import versioned
+
+FORMAT = 1
+PREFIX = "history."
+
+
+@dataclass(frozen=True)
+class Event:
+    number: int
+    action: Literal["promoted", "forced", "rolled back", "moved by hand"]
+    version: int | None
+    previous: int | None
+    who: str | None = None
+    when: str | None = None  # of a move by hand: when it was noticed
+    reason: str | None = None
+    data_hash: str | None = None
+    commit: str | None = None
+    weights: str | None = None
+    confirmed: bool = False
+
+    @property
+    def tag(self) -> tuple[str, str]:
+        return f"{PREFIX}{self.number:06}", json.dumps({"format": FORMAT} | asdict(self))
+
+    def confirm(self) -> "Event":
+        return replace(self, confirmed=True)
+
+
+def true_history(tags: dict[str, str], champion: int | None) -> list[Event]:
+    """What has happened, given where the alias is. It may end in a move that we did not make."""
+    keys = sorted(key for key in tags if key.startswith(PREFIX))
+    events = [Event(**versioned(json.loads(tags[key]), FORMAT, Path(key))) for key in keys]
+    if events and not events[-1].confirmed and events[-1].version != champion:
+        events.pop()
+    last = events[-1].version if events else None
+    if last != champion:
+        events.append(Event(len(events) + 1, "moved by hand", champion, last))
+    return events
+
+
+def predecessor(events: list[Event]) -> int | None:
+    """Where a rollback leads. A second one goes further back, not forward again."""
+    line: list[int | None] = []
+    for event in events:
+        if event.action == "rolled back":
+            line.pop()
+            while line and line[-1] != event.version:
+                line.pop()
+        else:
+            line.append(event.version)
+    return next((v for v in reversed(line[:-1]) if v not in (None, line[-1])), None)
+
+
+def withdrawn(events: list[Event]) -> set[str | None]:
+    """The weights that a person took off the line and has not put back."""
+    weights = {event.version: event.weights for event in events}
+    taken: set[str | None] = set()
+    for event in events:
+        if event.action in ("rolled back", "moved by hand") and event.previous is not None:
+            taken.add(weights[event.previous])
+        taken.discard(event.weights)
+    return taken

@@ -1,0 +1,49 @@
+"""A bundle as a normal MLflow model, which loads and serves without torch."""
+
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.pyfunc
+from mlflow.models import ModelSignature
+from mlflow.types.schema import Array, ColSpec, DataType, Map, Object, Property, Schema
+
+from pipelines.fingerprint import SOURCE
+
+NEEDS = ("mlflow", "numpy", "onnxruntime", "opencv-python-headless", "pandas", "pillow")
+
+DETECTION = Object(
+    [
+        Property("label", DataType.string),
+        Property("score", DataType.double),
+        Property("box", Array(DataType.double)),
+    ]
+)
+SIGNATURE = ModelSignature(
+    Schema([ColSpec("binary", "image"), ColSpec("binary", "reference", required=False)]),
+    Schema(
+        [
+            ColSpec("string", "verdict"),
+            ColSpec("string", "reason", required=False),
+            ColSpec(Array(DETECTION), "detections"),
+            ColSpec("string", "sha256", required=False),
+            ColSpec("string", "model"),
+            ColSpec("string", "version", required=False),
+            ColSpec(Map(DataType.double), "thresholds"),
+        ]
+    ),
+)
+
+
+def package(bundle: Path, folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        code, compiled = Path(scratch, "pcb_models"), shutil.ignore_patterns("__pycache__")
+        mlflow.pyfunc.save_model(
+            folder,
+            loader_module="pcb_models.inspection.serving",
+            data_path=shutil.copytree(bundle, Path(scratch, "bundle")),
+            code_paths=[str(shutil.copytree(SOURCE / code.name, code, ignore=compiled))],
+            signature=SIGNATURE,
+            pip_requirements=[f"{name}=={version(name)}" for name in NEEDS],
+        )
