@@ -145,12 +145,15 @@ def timed(arguments: list[object]) -> str:
     command = [sys.executable, "-c", measure, sys.executable, "-m", "pipelines", *arguments]
     started = time.perf_counter()
     peak, verdicts = subprocess.check_output(map(os.fspath, command), text=True).split(" ", 1)
-    return f"{time.perf_counter() - started:.1f} s, {int(peak) * 1024 / 1e9:.2f} GB; {verdicts.strip()}"
+    seconds = time.perf_counter() - started
+    return f"{seconds:.1f} s, {int(peak) * 1024 / 1e9:.2f} GB; {verdicts.strip()}"
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=["moved", "stitched", "relit", "panel", "runtimes"])
+    parser.add_argument(
+        "parts", nargs="+", choices=["moved", "stitched", "relit", "panel", "runtimes"]
+    )
     parser.add_argument("--side", default="test")
     arguments = parser.parse_args()
     bench = Bench(arguments.side)

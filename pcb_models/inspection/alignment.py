@@ -2,26 +2,21 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from pcb_models.inspection.images import as_grey
+from pcb_models.inspection.matching import Match, Matcher
 
 COARSEST, FINEST = 96, 600  # pixels on the long side of the levels that are matched whole
 PATCH, PATCHES_ACROSS = 96, 5  # finer levels are matched by a sample of patches
-STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 20, 1e-3)
 LEAST_CORRELATION, CLEAR_CORRELATION = 0.6, 0.95
 LEAST_COVERAGE = 0.8
-MOST_SKEW = 0.05  # a camera turns and zooms; a warp that must also stretch shows another board
 TURNS, ZOOMS = (0, 2, -2, 5, -5), (1, 0.95, 1.05)  # where the search starts
+PANEL_SIDE = 2 * FINEST
+ROOM = 32  # pixels round a part of the reference
 IDENTITY = np.eye(2, 3)
-
-
-class Match(NamedTuple):
-    warp: np.ndarray  # (2, 3), from the image's pixels to the reference's
-    correlation: float
 
 
 def pyramid(image: np.ndarray) -> list[np.ndarray]:
@@ -43,31 +38,47 @@ def find_warp(references: list[np.ndarray], image: np.ndarray) -> np.ndarray | N
     for reference, level in reversed(finer):
         warp = warp * [1, 1, 2]
         if max(level.shape) <= FINEST:
-            warp, correlation = _refine(as_grey(reference), as_grey(level), warp)
-        elif max(image.shape) > 2 * FINEST and correlation >= LEAST_CORRELATION:
+            pair = as_grey(reference), as_grey(level)
+            warp, correlation = Matcher(*pair)(warp)
+            if not correlation:  # a nearly empty frame fixes no more than a shift
+                warp, correlation = Matcher(*pair, shift_only=True)(warp)
+        elif max(image.shape) > PANEL_SIDE and correlation >= LEAST_CORRELATION:
             warp, correlation = _refine_by_patches(reference, level, Match(warp, correlation))
     covered = _coverage(warp, references[0].shape, image.shape)
     return warp if correlation >= LEAST_CORRELATION and covered >= LEAST_COVERAGE else None
 
 
-def moved(reference: np.ndarray, warp: np.ndarray, rows: range, columns: range) -> np.ndarray:
-    """The reference as this part of the image would show it. Beyond its edge, the edge goes on."""
+def moved(
+    reference: np.ndarray,
+    warp: np.ndarray,
+    rows: range,
+    columns: range,
+    places: np.ndarray | None = None,
+) -> np.ndarray:
+    """The reference as this part of the image would show it. Beyond its edge, the edge goes on.
+
+    `places` (H, W, 2) puts each of the part's pixels somewhere else nearby.
+    """
     corners = np.array(list(product((columns[0], columns[-1]), (rows[0], rows[-1]), [1]))) @ warp.T
-    last = np.subtract(reference.shape[1::-1], 1)
-    near, far = (
-        np.clip(at, 0, last).astype(int) for at in (corners.min(0) - 1, corners.max(0) + 2)
+    last, ends = (
+        np.subtract(reference.shape[1::-1], 1),
+        [corners.min(0) - ROOM, corners.max(0) + ROOM],
     )
+    near, far = np.clip(ends, 0, last).astype(int)
     part = reference[near[1] : far[1] + 1, near[0] : far[0] + 1]
     local, size = np.column_stack([warp[:, :2], corners[0] - near]), (len(columns), len(rows))
+    if places is not None:
+        places = cv2.transform(places, local)
+        return cv2.remap(part, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(part, local, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _search(reference: np.ndarray, image: np.ndarray) -> Match:
     """The first start that ends in a clear match, or else the best."""
-    best = Match(IDENTITY, 0.0)
+    best, refine = Match(IDENTITY, 0.0), Matcher(reference, image)
     for start in _starts(reference, image):
-        best = max(best, _refine(reference, image, start), key=lambda match: match.correlation)
+        best = max(best, refine(start), key=lambda match: match.correlation)
         if best.correlation >= CLEAR_CORRELATION:
             break
     return best
@@ -89,21 +100,6 @@ def _starts(reference: np.ndarray, image: np.ndarray) -> Iterator[np.ndarray]:
         yield np.column_stack([warp[:, :2], warp @ [*shift, 1]])
 
 
-def _refine(
-    reference: np.ndarray, image: np.ndarray, warp: np.ndarray, motion: int = cv2.MOTION_AFFINE
-) -> Match:
-    try:
-        correlation, found = cv2.findTransformECC(
-            image, reference, warp.astype(np.float32), motion, STOP
-        )
-    except cv2.error:  # its way of saying that the two do not converge
-        return Match(warp, 0.0)
-    (a, b), (c, d) = found[:, :2]
-    rigid = max(abs(a - d), abs(b + c)) < MOST_SKEW * abs(a)
-    plausible = rigid and _coverage(found, reference.shape, image.shape) > LEAST_COVERAGE / 2
-    return Match(found.astype(float), correlation) if plausible else Match(warp, 0.0)
-
-
 def _refine_by_patches(reference: np.ndarray, image: np.ndarray, known: Match) -> Match:
     """Its cost does not grow with the image."""
     side, pairs, correlations = min(PATCH, *image.shape[:2]), [], []
@@ -112,7 +108,7 @@ def _refine_by_patches(reference: np.ndarray, image: np.ndarray, known: Match) -
     for top, left in product(tops, lefts):
         ours = as_grey(image[top : top + side, left : left + side])
         theirs = moved(reference, known.warp, range(top, top + side), range(left, left + side))
-        local = _refine(as_grey(theirs), ours, IDENTITY, cv2.MOTION_TRANSLATION)
+        local = Matcher(as_grey(theirs), ours, shift_only=True)(IDENTITY)
         if local.correlation >= LEAST_CORRELATION:
             centre = np.array([left, top]) + side / 2
             pairs.append([centre, known.warp @ [*(centre + local.warp[:, 2]), 1]])

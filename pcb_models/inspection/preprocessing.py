@@ -1,13 +1,14 @@
 """From an image and its reference to the planes that a network reads."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
 
 from pcb_models.config import plane_count
-from pcb_models.inspection.alignment import IDENTITY, find_warp, moved, pyramid
+from pcb_models.inspection.alignment import IDENTITY, PANEL_SIDE, find_warp, moved, pyramid
+from pcb_models.inspection.bending import bent_places
 from pcb_models.inspection.images import as_colour, as_grey, check_size, resized
 from pcb_models.inspection.lighting import Lighting, fit_lighting
 from pcb_models.inspection.sharpness import blur
@@ -40,17 +41,21 @@ class Planes:
             self.lighting = fit_lighting(golden.pixels, warp, image)
 
     def __getitem__(self, window: tuple[slice, slice]) -> np.ndarray:
-        planes = [self.image[window]]
-        if self.golden:
-            rows, columns = (range(n)[part] for n, part in zip(self.shape, window, strict=True))
-            shares = np.divide(rows, self.shape[0]), np.divide(columns, self.shape[1])
-            reference = moved(self.golden.pixels, self.warp, rows, columns)
-            planes.append(self.lighting.applied(reference, *shares))
-        return np.atleast_3d(cv2.merge(planes))
+        image = self.image[window]
+        if not self.golden:
+            return np.atleast_3d(image)
+        rows, columns = (range(n)[part] for n, part in zip(self.shape, window, strict=True))
+        shares = np.divide(rows, self.shape[0]), np.divide(columns, self.shape[1])
+        view = partial(moved, self.golden.pixels, self.warp, rows, columns)
+        reference = self.lighting.applied(view(), *shares)
+        if self.matches and max(self.shape) > PANEL_SIDE:
+            reference = self.lighting.applied(view(bent_places(reference, image)), *shares)
+        return cv2.merge([image, reference])
 
     @property
     def pixels(self) -> np.ndarray:
-        return self[:, :]
+        strips = [slice(top, top + PANEL_SIDE) for top in range(0, self.shape[0], PANEL_SIDE)]
+        return np.concatenate([self[rows, :] for rows in strips])
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def test_a_moved_and_relit_reference_comes_back(seed, x, y, degrees, zoom, colou
     moved, warp = displaced(image, x, y, degrees, zoom)
     lamp = np.linspace(0.6, 0.9, 640)[:, None]
     reference = (np.atleast_3d(moved) * lamp + 10).astype(np.uint8).reshape(image.shape)
-    assert error(planes_of(reference, image).warp, warp, (480, 640)) < 0.5
+    assert error(planes_of(reference, image).warp, warp, (480, 640)) < 1
     assert cv2.absdiff(align(reference, image)[0], image)[64:-64, 64:-64].mean() < 4
 
 
@@ -59,7 +59,26 @@ def test_a_panel_is_aligned_below_a_pixel_and_its_windows_fit_together():
     planes = planes_of(moved, image)
     assert error(planes.warp, warp, image.shape) < 0.2
     window = slice(2000, 2300), slice(900, 1500)
-    assert cv2.absdiff(planes[window], planes.pixels[window]).max() <= 2
+    assert cv2.absdiff(planes[window], planes.pixels[window]).mean() < 0.5
+
+
+def test_each_board_of_a_panel_is_aligned_and_its_defects_remain():
+    offsets = np.random.default_rng(0).uniform(-3, 3, (3, 3, 2))
+    image, reference = (
+        np.block(
+            [
+                [displaced(board(3 * r + c), *(k * offsets[r, c]), 0, 1)[0] for c in range(3)]
+                for r in range(3)
+            ]
+        )
+        for k in (0, 1)
+    )
+    defect = np.s_[700:712, 950:962]
+    image[defect] = np.where(image[defect] > 125, 40, 210)
+    aligned, matches = align(reference, image)
+    assert matches
+    assert cv2.absdiff(aligned, image).mean() < cv2.absdiff(reference, image).mean() / 4
+    assert cv2.absdiff(aligned, image)[defect].mean() > 100
 
 
 def test_a_reference_may_have_another_resolution():

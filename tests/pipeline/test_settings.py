@@ -10,8 +10,6 @@ from running import write_params
 from pcb_models.errors import InputError
 from pipelines import fingerprint
 from pipelines.params import Params, load_params
-from pipelines.services.cluster import Resources
-from pipelines.services.ray_training import threads_per_worker
 from pipelines.stages import plan
 from pipelines.workspace import Workspace
 
@@ -48,13 +46,6 @@ def test_a_bad_setting_is_named(tmp_path, text, message):
 def test_a_rate_may_be_written_with_an_exponent(tmp_path):
     (tmp_path / "params.yaml").write_text("train: {learning_rate: 1e-3}")
     assert load_params(tmp_path / "params.yaml").train.learning_rate == 0.001
-
-
-def test_workers_share_all_cores_and_cannot_exceed_the_machine():
-    assert threads_per_worker(1, Resources(8, 0)) == 8
-    assert threads_per_worker(2, Resources(8, 2)) == 4
-    with pytest.raises(InputError, match=r"is 3, .* 2 GPUs"):
-        threads_per_worker(3, Resources(8, 2))
 
 
 @pytest.fixture
