@@ -1,7 +1,7 @@
 # docs/architecture.md explains the stages. Each depends on its file in outputs/plan/,
 # which holds a digest of the stage's code.
 vars:
-  - stage: PATH="$PATH:.pcb/bin" pcb stage
+  - stage: PATH="$PATH:$DVC_ROOT/.pcb/bin" pcb stage
 
 stages:
   plan:
@@ -14,6 +14,7 @@ stages:
   ingest:
     cmd: ${stage} ingest
     deps: [outputs/plan/ingest.json, data]
+    params: [data.reference_pattern]
     outs: [outputs/ingested.json]
 
   split:
@@ -51,7 +52,10 @@ stages:
     metrics:
       - reports/metrics.json:
           cache: false
-    plots: [reports/precision_recall.png]
+    outs:
+      - outputs/analysis.json
+      - reports/plots:
+          cache: false
 
   # These two act on the registry, which DVC cannot see. They always run, and do nothing twice.
   register:
@@ -71,3 +75,15 @@ stages:
     outs:
       - outputs/decision.json:
           cache: false
+
+  report:
+    cmd: ${stage} report
+    deps: [outputs/plan/report.json, outputs/bundle, outputs/analysis.json, outputs/decision.json]
+    outs: [reports/report.html]
+
+plots:
+  - reports/plots/loss.json: { x: step, y: loss, title: Training loss }
+  - reports/plots/validation.json: { x: step, y: ap, title: Validation AP }
+  - reports/plots/precision_recall.json: { x: recall, y: precision, title: Test at IoU 0.5 }
+  - reports/plots/escapes.json: { x: false_calls_per_image, y: escape_rate, title: Test escapes }
+  - reports/plots/confusion.json: { x: predicted, y: actual, template: confusion, title: Test }

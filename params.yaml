@@ -1,5 +1,6 @@
 data:
   reference: auto # auto: use golden references if the data has them; none: never
+  reference_pattern: null # if the usual names fail: such as ['(\d+)_[^/]*$', 'good/\1.png']
   scale: auto # resize factor, in training and prediction; auto follows the box sizes
 
 split:
@@ -19,11 +20,12 @@ model:
 
 train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
+  init: null # fine-tune from a registered version: champion, 3 or models:/NAME/3
   steps: 1700 # updates of the weights; more take longer and score better
   epochs: null # if set, replaces steps
   batch: auto # crops a step, over all workers; auto is larger on GPUs
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
-  learning_rate: auto # auto is 0.01: Muon's rate in the fast recipe, SGD's in the paper's
+  learning_rate: auto # Muon's, or SGD's in the paper recipe; auto is 0.01, with init 0.003
   plain_share: 0.4 # last share of the fast recipe, without zooms and flips; lower it if it overfits
   seed: 0 # of the first weights and the order of the crops
   validations: auto # how often to score the weights; the best are kept

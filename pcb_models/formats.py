@@ -10,10 +10,17 @@ from pcb_models.errors import InputError
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return parse_json(path.read_bytes(), path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
+
+
+def parse_json(content: bytes, path: Path) -> Any:
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise InputError(f"{path}: not valid JSON (nested too deeply)") from None
+    except ValueError as error:
         raise InputError(f"{path}: not valid JSON ({error})") from None
 
 
@@ -28,11 +35,11 @@ def versioned(content: Any, newest: int, path: Path) -> dict[str, Any]:
     return content
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: Any, indent: int | None = 1) -> None:
     """Atomic: a reader sees the old file or the new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps(content, indent=1) + "\n")
+    partial.write_text(json.dumps(content, indent=indent) + "\n")
     partial.replace(path)
 
 

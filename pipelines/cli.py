@@ -19,8 +19,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+data_app = typer.Typer(help="Check labelled data, or add to it.", no_args_is_help=True)
+app.add_typer(data_app, name="data")
 
-Data = Annotated[Path | None, Option(help="A labelled folder: DeepPCB, COCO or Pascal VOC.")]
+Data = Annotated[Path | None, Option(help="A folder as your labelling tool left it.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Model = Annotated[str, Argument(help="A bundle folder, such as release, or a models:/ URI.")]
 Reason = Annotated[str | None, Option(help="Why, for the history.")]
@@ -43,6 +45,27 @@ def run(data: Data = None) -> None:
     from pipelines.commands import workspaces
 
     raise typer.Exit(workspaces.run(Workspace.find(), data))
+
+
+@data_app.command("check")
+def data_check(path: Path, as_json: Json = False) -> None:
+    """Count a folder's images and boxes, and list every problem with its remedy."""
+    from pipelines.commands import data as command
+    from pipelines.datasets.reading import survey
+
+    dataset = survey(path, command.pattern_for(path))
+    print(json.dumps(command.summarise(dataset), indent=1) if as_json else command.as_text(dataset))
+    raise typer.Exit(bool(dataset.problems.errors))
+
+
+@data_app.command("add")
+def data_add(
+    paths: Annotated[list[Path], Argument(help="Folders or label files, in any format.")],
+) -> None:
+    """Add labelled images to the versioned set. Labels of known images replace their old ones."""
+    from pipelines.commands import data as command
+
+    command.add(Workspace.find(), paths)
 
 
 @app.command()
@@ -101,6 +124,20 @@ def history(as_json: Json = False) -> None:
     from pipelines.commands import promotion
 
     print(promotion.history(Workspace.find(), as_json))
+
+
+@app.command()
+def review(
+    paths: Annotated[list[Path] | None, Argument(help="Unlabelled images, or folders.")] = None,
+    reference: Reference = None,
+    model: Annotated[str | None, Option(help="By default, the champion in release/.")] = None,
+    out: Annotated[Path, Option(help="A new folder.")] = Path("review"),
+    top: Annotated[int, Option(min=1, help="The most images of each kind.")] = 50,
+) -> None:
+    """Rank likely label errors and images worth labelling, for CVAT or Label Studio."""
+    from pipelines.commands import review as command
+
+    command.review(Workspace.find(), model, paths or [], reference, out, top)
 
 
 @app.command()
@@ -195,7 +232,7 @@ def stage(name: str) -> None:
     """Run one stage of dvc.yaml."""
     from pipelines.params import load_params
 
-    workspace = Workspace()
+    workspace = Workspace.of_stage()
     params = load_params(workspace.params)
     importlib.import_module(f"pipelines.stages.{name}").run(workspace, params)
 

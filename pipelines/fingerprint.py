@@ -19,6 +19,8 @@ def code_digest(module: str) -> str:
         if name not in seen and (path := _source(name)):
             seen[name], imported = _parse(path)
             waiting += imported
+            if path.parent.name == "report":  # and its template
+                seen |= {file.name: file.read_text("utf-8") for file in path.parent.glob("page.*")}
     return json_digest(seen)
 
 

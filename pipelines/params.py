@@ -48,6 +48,7 @@ class Section(BaseModel, allow_inf_nan=False):
 
 class Data(Section):
     reference: Literal["auto", "none"] = "auto"
+    reference_pattern: tuple[re.Pattern[str], str] | None = None
     scale: Annotated[float, Field(gt=0, le=8)] | Auto = "auto"
 
 
@@ -89,6 +90,7 @@ class Model(Section):
 
 class Train(Section):
     recipe: Literal["fast", "paper"] = "fast"
+    init: Count | str | None = None
     steps: Count = 1700
     epochs: Count | None = None
     batch: Count | Auto = "auto"
@@ -177,6 +179,8 @@ def read_yaml(path: Path) -> Any:
         return yaml.safe_load(path.read_bytes()) or {}
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{path}: not valid YAML ({error})") from None
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""

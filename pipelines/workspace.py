@@ -1,5 +1,6 @@
 """Where things lie in a workspace. dvc.yaml names the same paths."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,15 +19,25 @@ class Workspace:
     prepared: Path = Path("outputs/prepared")
     trained: Path = Path("outputs/trained")
     bundle: Path = Path("outputs/bundle")
+    analysis: Path = Path("outputs/analysis.json")
     reports: Path = Path("reports")
     registered: Path = Path("outputs/registered.json")
     decision: Path = Path("outputs/decision.json")
     release: Path = Path("release")
     state: Path = Path(".pcb")  # checkpoints and the like, which DVC must not clear
+    home: Path = Path()  # of the local registry
 
     @classmethod
     def at(cls, root: Path) -> "Workspace":
         return cls(**{name: root / path for name, path in vars(cls()).items()})
+
+    @classmethod
+    def of_stage(cls) -> "Workspace":
+        """`dvc exp run --temp` works in a copy. What must outlast it stays in the original."""
+        home = Path(os.path.relpath(os.environ.get("DVC_ROOT", ".")))
+        if not os.environ.get("DVC_EXP_NAME") or not (home / "dvc.yaml").is_file():
+            return cls()
+        return cls(home=home, state=home / cls.state, release=home / cls.release)
 
     @classmethod
     def find(cls) -> "Workspace":

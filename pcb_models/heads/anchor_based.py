@@ -56,6 +56,9 @@ class AnchorBasedHead(nn.Module):
     def output_layers(self) -> list[nn.Module]:
         return list(self.convs)
 
+    def class_outputs(self) -> tuple[list[nn.Module], int, int]:
+        return self.output_layers(), PER_LEVEL, 5
+
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         """Per level (N, anchors·(5 + classes), H, W)."""
         return [conv(x) for conv, x in zip(self.convs, maps, strict=True)]

@@ -45,6 +45,10 @@ class AnchorFreeHead(nn.Module):
     def output_layers(self) -> list[nn.Module]:
         return [list(branch.children())[-1] for branch in (*self.box, *self.label)]
 
+    def class_outputs(self) -> tuple[list[nn.Module], int, int]:
+        """The layers with a row for each class; in how many groups; and the rows before those."""
+        return self.output_layers()[len(self.box) :], 1, 0
+
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         """Per level (N, 4·BINS + classes, H, W)."""
         return [

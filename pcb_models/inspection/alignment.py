@@ -69,7 +69,7 @@ def moved(
     local, size = np.column_stack([warp[:, :2], corners[0] - near]), (len(columns), len(rows))
     if places is not None:
         places = cv2.transform(places, local)
-        return cv2.remap(part, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        return cv2.remap(part, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(part, local, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
 

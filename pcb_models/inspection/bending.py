@@ -24,7 +24,7 @@ def bent_places(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
     grid, shifts = _grid(ours), np.zeros((1, 1, 2), np.float32)
     for _ in range(ROUNDS):
         flow = cv2.resize(shifts, ours.shape[::-1])
-        now = cv2.remap(theirs, grid + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        now = cv2.remap(theirs, grid + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         gx, gy = (slope / 8 for slope in (cv2.Sobel(now, -1, 1, 0), cv2.Sobel(now, -1, 0, 1)))
         wanted = ours - now + gx * flow[..., 0] + gy * flow[..., 1]
         xx, xy, yy, xw, yw = (

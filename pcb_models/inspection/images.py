@@ -10,7 +10,7 @@ import numpy as np
 
 from pcb_models.errors import InputError
 
-SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 MOST_PIXELS = 20_000**2
 
@@ -100,10 +100,15 @@ def _swapped(image: np.ndarray) -> np.ndarray:
     return image
 
 
+def encode_image(image: np.ndarray, suffix: str, jpeg_quality: int = 95) -> bytes:
+    pixels = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+    options = [cv2.IMWRITE_JPEG_QUALITY, jpeg_quality] if suffix.lower() == ".jpg" else []
+    return cv2.imencode(suffix, pixels, options)[1].tobytes()
+
+
 def write_image(path: Path, image: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    pixels = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
-    cv2.imencode(path.suffix, pixels)[1].tofile(path)
+    path.write_bytes(encode_image(image, path.suffix))
 
 
 def has_colour(image: np.ndarray) -> bool:

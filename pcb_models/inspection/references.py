@@ -1,14 +1,20 @@
 """Pairing images with their golden references, by file name."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from pcb_models.errors import InputError
 
-FOLDERS = {"reference", "references", "template", "templates", "golden", "pcb_used"}
+FOLDERS = {"ref", "refs", "reference", "references", "template", "templates", "golden", "pcb_used"}
 TWIN = "_temp"
+
+
+def name_key(name: str) -> str:
+    """The same in any letter case, and as macOS or as others spell accents."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def is_twin(path: Path) -> bool:
@@ -36,11 +42,11 @@ class References:
     def __init__(self, files: Iterable[Path]) -> None:
         self.by_stem: dict[str, list[Path]] = defaultdict(list)
         for file in files:
-            self.by_stem[file.stem.casefold()].append(file)
+            self.by_stem[name_key(file.stem)].append(file)
 
     def find(self, image: Path) -> Path | None:
         """For A_1_test.jpg: A_1_temp, else A_1_test, else the board's: A_1, then A."""
-        stem = image.stem.casefold()
+        stem = name_key(image.stem)
         boards = [stem[: mark.start()] for mark in re.finditer(r"[_\-. ]", stem)]
         for name in (stem.removesuffix("_test") + TWIN, stem, *reversed(boards)):
             # An image compared with itself would show no difference, and pass.

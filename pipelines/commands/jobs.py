@@ -12,6 +12,7 @@ from pathlib import Path
 from pcb_models.errors import InputError
 from pcb_models.formats import versioned
 from pipelines.commands.workspaces import dvc, run
+from pipelines.evaluation.plots import PLOTS
 from pipelines.services.storage import Bucket
 from pipelines.services.versioning import s3_remote
 from pipelines.training.lineage import COMMIT_VARIABLE
@@ -19,7 +20,8 @@ from pipelines.training.sites import RUNS
 from pipelines.workspace import Workspace
 
 FORMAT = 1
-HANDED_BACK = ("data.dvc", "dvc.lock", "splits.json", "reports/metrics.json")
+REPORTS = ["reports/metrics.json", *(f"reports/plots/{name}.json" for name in PLOTS)]
+HANDED_BACK = ["data.dvc", "dvc.lock", "splits.json", *REPORTS]
 ATTEMPTS = 3
 
 
@@ -64,6 +66,6 @@ def fetch(workspace: Workspace, name: str) -> None:
     if files["data.dvc"] != (workspace.root / "data.dvc").read_text():
         raise InputError(f"data.dvc is not the one that job {name} ran on; check that one out")
     for file in HANDED_BACK[1:]:
-        (workspace.root / file).parent.mkdir(exist_ok=True)
+        (workspace.root / file).parent.mkdir(parents=True, exist_ok=True)
         (workspace.root / file).write_text(files[file])
-    print(f"Wrote {', '.join(HANDED_BACK[1:])}. Commit them; 'dvc pull' brings the rest.")
+    print("Wrote dvc.lock, splits.json and reports/. Commit them; 'dvc pull' brings the rest.")

@@ -24,6 +24,7 @@ from pipelines.training.lineage import lineage
 from pipelines.training.record import Record
 from pipelines.training.request import Request
 from pipelines.training.sites import OnDisk
+from pipelines.training.starting import find_parent
 from pipelines.workspace import Workspace
 
 
@@ -65,15 +66,21 @@ def _plan(workspace: Workspace, trial: Trial) -> Planned:
     """Folders are named by what they depend on, so studies share whatever they have in common."""
     store, manifest = workspace.state / "studies", file_digest(workspace.manifest)
     site = OnDisk(prepared=workspace.prepared, state=workspace.state)
-    origin = lineage(workspace, Prepared.read(workspace.prepared).generated)
-    request = Request(params=trial.params, site=site, lineage=origin)
+    prepared = Prepared.read(workspace.prepared)
+    origin = lineage(workspace, prepared.generated)
+    start = find_parent(workspace, trial.params, prepared, site.store()).start
+    request = Request(params=trial.params, site=site, lineage=origin, start=start)
     job = Job.plan(request, torch.cuda.is_available())
     settings = trial.params.model_dump(include={"export", "evaluate"})
     scoring = [manifest, settings, code_digest(run_trial.__module__)]
     folder = store / job.identity
     scored = folder / json_digest([job.identity, scoring])[:16]
     own = dataclasses.replace(
-        workspace, trained=folder / "trained", bundle=scored / "bundle", reports=scored
+        workspace,
+        trained=folder / "trained",
+        bundle=scored / "bundle",
+        analysis=scored / "analysis.json",
+        reports=scored,
     )
     return Planned(trial, job, own)
 

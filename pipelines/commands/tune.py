@@ -15,6 +15,7 @@ from pipelines.studies.tuning import Outcomes, Search, log_search, run_search, s
 from pipelines.training.dispatch import Dispatcher
 from pipelines.training.lineage import lineage
 from pipelines.training.request import Request, request_key
+from pipelines.training.starting import find_parent
 from pipelines.workspace import Workspace
 
 PRESENT = "params.yaml as it is"
@@ -35,9 +36,10 @@ def tune(workspace: Workspace, ranges: list[str], count: int, seed: int) -> None
     for name, params in settings.items():
         folder = with_data(workspace, params).prepared
         prepared = Prepared.read(folder)
-        if (key := request_key(params, prepared)) not in keys:
+        start = find_parent(workspace, params, prepared, dispatcher.store).start
+        if (key := request_key(params, prepared, start)) not in keys:
             origin = lineage(workspace, prepared.generated)
-            trials[name] = Request(params=params, site=site(folder), lineage=origin)
+            trials[name] = Request(params=params, site=site(folder), lineage=origin, start=start)
             keys.append(key)
 
     search = Search(key=json_digest(keys)[:16], trials=trials)

@@ -16,7 +16,7 @@ from pcb_models.inspection.images import list_files
 from pipelines.datasets.reading import read_dataset
 from pipelines.datasets.sample import write_sample
 from pipelines.evaluation.operating import as_sentences
-from pipelines.params import load_params
+from pipelines.params import Params, load_params
 from pipelines.services.versioning import VersionedData
 from pipelines.swap import replace_folder
 from pipelines.workspace import Workspace
@@ -108,12 +108,28 @@ def provide_data(workspace: Workspace, source: Path | None) -> None:
             versioned.pull()
 
 
-def _check_source(source: Path, workspace: Workspace) -> None:
-    """Before anything is replaced, and with messages that name the user's own files."""
+def check_apart(source: Path, workspace: Workspace) -> None:
     ours, theirs = workspace.data.resolve(), source.resolve()
+    if not source.exists():
+        raise InputError(f"{source}: no such folder")
     if ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
         raise InputError(f"{source}: holds, or lies in, the workspace's own {workspace.data}")
-    read_dataset(source)
+
+
+def _check_source(source: Path, workspace: Workspace) -> None:
+    """Before anything is replaced, and with messages that name the user's own files."""
+    check_apart(source, workspace)
+    params = load_params(workspace.params) if workspace.params.exists() else Params()
+    read_dataset(source, params.data.reference_pattern)
+
+
+def copy_files(source: Path, target: Path) -> None:
+    """Not copytree: that would carry over read-only modes, and hidden files such as .git."""
+    top = source if source.is_dir() else source.parent
+    for file in list_files(source) if source.is_dir() else [source]:
+        copy = target / file.relative_to(top)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
 
 
 def _replace_data(workspace: Workspace, source: Path | None) -> None:
@@ -126,11 +142,7 @@ def _replace_data(workspace: Workspace, source: Path | None) -> None:
             write_sample(new)
         else:
             print(f"Copying {source} to {workspace.data}", flush=True)
-            # Not copytree: that would carry over read-only modes, and hidden files such as .git.
-            for file in list_files(source):
-                copy = new / file.relative_to(source)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
+            copy_files(source, new)
         replace_folder(new, workspace.data)
     VersionedData(workspace).add(sample=source is None)
 
@@ -153,6 +165,7 @@ def summary(workspace: Workspace) -> str:
         if champion
         else "none yet"
     )
+    lines["Report"] = str(workspace.reports / "report.html")
     database = shlex.quote(f"sqlite:///{workspace.root / 'mlflow.db'}")
     mlflow = shlex.quote(min(os.path.relpath(SCRIPTS / "mlflow"), str(SCRIPTS / "mlflow"), key=len))
     lines["MLflow"] = (

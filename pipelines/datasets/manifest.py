@@ -7,13 +7,14 @@ from pcb_models.formats import read_versioned, write_json
 from pipelines.datasets.model import Box, Dataset, Image
 
 FORMAT = 1
+LEFT_OUT = ("file", "boxes", "source", "in_shares", "delivery")
 
 
 def write_manifest(path: Path, dataset: Dataset) -> None:
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for number, image in enumerate(dataset.images, 1):
-        fields = {k: v for k, v in vars(image).items() if k not in ("file", "boxes", "source")}
+        fields = {k: v for k, v in vars(image).items() if k not in LEFT_OUT}
         images.append({"id": number, "file_name": image.file} | fields)
         for x1, y1, x2, y2, name in image.boxes:
             annotations.append(
@@ -28,12 +29,12 @@ def write_manifest(path: Path, dataset: Dataset) -> None:
             )
     content = {
         "format": FORMAT,
-        "info": {"generated": dataset.generated},
+        "info": {"generated": dataset.generated, "unlabelled": dataset.unlabelled},
         "categories": [{"id": number, "name": name} for name, number in dataset.classes.items()],
         "images": images,
         "annotations": annotations,
     }
-    write_json(path, content)
+    write_json(path, content, indent=None)
 
 
 def read_manifest(path: Path) -> Dataset:
@@ -48,4 +49,4 @@ def read_manifest(path: Path) -> Dataset:
         box = Box(x, y, x + width, y + height, names[entry["category_id"]])
         images[entry["image_id"]].boxes.append(box)
     classes = {name: number for number, name in names.items()}
-    return Dataset(classes, list(images.values()), content["info"]["generated"])
+    return Dataset(classes, list(images.values()), **content["info"])

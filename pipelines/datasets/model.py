@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from pipelines.datasets.problems import Problems
+
 Side = Literal["train", "validation", "test"]
 SIDES: tuple[Side, ...] = ("train", "validation", "test")
 
@@ -16,6 +18,10 @@ class Box(NamedTuple):
     x2: float
     y2: float
     name: str
+
+    def scaled(self, across: float, down: float) -> "Box":
+        x1, y1, x2, y2 = self.x1 * across, self.y1 * down, self.x2 * across, self.y2 * down
+        return Box(x1, y1, x2, y2, self.name)
 
 
 @dataclass
@@ -31,6 +37,9 @@ class Image:
     colour: bool = False
     sha256: str = ""
     reference_sha256: str | None = None
+    original: str = ""  # the digest of the first of its copies: flipped, turned or re-encoded
+    in_shares: bool = False  # its boxes are shares of a size that is not known yet
+    delivery: int = 0  # 0, or which `pcb data add` brought it
 
     def paths(self, root: Path) -> tuple[Path, Path | None]:
         """The image's file and its reference's."""
@@ -42,7 +51,14 @@ class Dataset:
     classes: dict[str, int]  # name to the label files' own id, in the order of the model's outputs
     images: list[Image]
     generated: bool = False
-    notes: list[str] = field(default_factory=list)  # what was changed or left out, for the user
+    problems: Problems = field(default_factory=Problems)
+    unlabelled: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, images: list[Image]) -> "Dataset | None":
+        """For a format that does not number its classes."""
+        names = sorted({box.name for image in images for box in image.boxes})
+        return cls({name: n for n, name in enumerate(names, 1)}, images) if images else None
 
     def on(self, side: Side) -> list[Image]:
         return [image for image in self.images if image.side == side]
@@ -52,3 +68,10 @@ class Dataset:
         names = list(self.classes)
         boxes = np.array([box[:4] for box in image.boxes], np.float64).reshape(-1, 4)
         return boxes, np.array([names.index(box.name) for box in image.boxes], np.int64)
+
+
+def add_classes(classes: dict[str, int], more: dict[str, int]) -> None:
+    """A new name keeps its id if that is free."""
+    for name, number in more.items():
+        if name not in classes:
+            classes[name] = max(classes.values()) + 1 if number in classes.values() else number

@@ -1,104 +1,107 @@
 """From a user's folder to a checked data set."""
 
-import math
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from pcb_models.errors import InputError
-from pcb_models.formats import file_digest
-from pcb_models.inspection.images import has_colour, read_image
-from pcb_models.inspection.references import References, is_reference, is_twin
-from pcb_models.inspection.runtime import in_parallel
-from pipelines.datasets import coco, deeppcb, voc
+from pcb_models.inspection.images import list_files
+from pipelines.datasets.checking import check_classes, check_images
 from pipelines.datasets.folder import Folder
-from pipelines.datasets.model import Box, Dataset, Image
+from pipelines.datasets.formats import coco, cvat, deeppcb, label_studio, labelme, voc, yolo
+from pipelines.datasets.model import Dataset, Image, add_classes
+from pipelines.datasets.pairing import Pattern, pair_references
+from pipelines.datasets.problems import Problems
 
-READERS = (deeppcb.read, coco.read, voc.read)
+ADDED = "pcb-added"  # holds one numbered folder for each `pcb data add`
+FORMATS = {
+    "COCO": coco.read,
+    "CVAT": cvat.read,
+    "Label Studio": label_studio.read,
+    "LabelMe": labelme.read,
+    "Pascal VOC": voc.read,
+    "DeepPCB": deeppcb.read,
+    "YOLO": yolo.read,
+}
 
 
-def read_labels(root: Path) -> Dataset:
-    """Finds the format and the references. Opens no image."""
-    folder = Folder(root)
-    dataset = next((found for read in READERS if (found := read(folder))), None)
-    if dataset is None:
-        raise InputError(f"{root}: found no labels in DeepPCB, COCO or Pascal VOC format")
-    if not any(image.boxes for image in dataset.images):
-        raise InputError(f"{root}: the labels hold no box")
-    dataset.images.sort(key=lambda image: image.file)
-    for first, second in zip(dataset.images, dataset.images[1:], strict=False):
-        if first.file == second.file:
-            raise InputError(
-                f"{root / first.file}: labelled twice, in {first.source} and {second.source}"
-            )
-    _pair_references(folder, dataset)
+def survey(root: Path, pattern: Pattern | None = None) -> Dataset:
+    """All that can be read, with every problem."""
+    dataset = read_labels(root, pattern)
+    check_images(root, dataset)
+    check_classes(root, dataset)
     return dataset
 
 
-def read_dataset(root: Path) -> Dataset:
-    """Also decodes every image, and checks the boxes against it."""
-    dataset = read_labels(root)
-    clipped = sum(in_parallel(lambda image: _check_image(root, image), dataset.images))
-    if clipped:
-        dataset.notes.append(f"{clipped} boxes reached over the image's edge and were cut there")
-    repeated = sum(len(image.boxes) - len(set(image.boxes)) for image in dataset.images)
-    if repeated:
-        dataset.notes.append(f"{repeated} boxes were listed twice and count once")
-        for image in dataset.images:
-            image.boxes = list(dict.fromkeys(image.boxes))
-
-    def check_reference(name: str) -> tuple[str, str]:
-        read_image(root / name)
-        return name, file_digest(root / name)
-
-    names = sorted({image.reference for image in dataset.images if image.reference})
-    digests = dict(in_parallel(check_reference, names))
-    for image in dataset.images:
-        image.reference_sha256 = digests.get(image.reference or "")
+def read_dataset(root: Path, pattern: Pattern | None = None) -> Dataset:
+    dataset = survey(root, pattern)
+    if errors := dataset.problems.errors:
+        more = f" ('pcb data check' lists this and {len(errors) - 1} more)" if errors[1:] else ""
+        raise InputError(f"{errors[0].message}; {errors[0].remedy}{more}")
     return dataset
 
 
-def _pair_references(folder: Folder, dataset: Dataset) -> None:
-    used = {image.file for image in dataset.images}
-    others = [file for file in folder.images if folder.relative(file) not in used]
-    golden = {file for file in others if is_reference(file.relative_to(folder.root))}
-    references = References(sorted(golden))
-    for image in dataset.images:
-        if not image.reference and (found := references.find(folder.root / image.file)):
-            image.reference = folder.relative(found)
-    # A reference that serves several images is the picture of their board.
-    uses = Counter(image.reference for image in dataset.images if image.reference)
-    for image in dataset.images:
-        if image.reference and uses[image.reference] > 1 and not is_twin(Path(image.reference)):
-            image.board = image.board or image.reference
-    unlabelled = [f for f in others if f not in golden and folder.relative(f) not in uses]
-    if unlabelled:
-        dataset.notes.append(
-            f"{len(unlabelled)} images have no labels and are left out, such as {unlabelled[0]}"
+def read_labels(root: Path, pattern: Pattern | None = None) -> Dataset:
+    """Finds the formats and the references. Opens no image."""
+    if not root.is_dir():
+        raise InputError(f"{root}: no such folder")
+    files, deliveries = list_files(root), defaultdict(list)
+    for file in files:
+        parts = file.parts[len(root.parts) :]
+        deliveries[parts[1] if parts[0] == ADDED and parts[2:] else ""].append(file)
+    dataset, folder = Dataset({}, []), None
+    for number, name in enumerate(sorted(deliveries)):
+        folder = Folder(root, deliveries[name], dataset.problems, folder)
+        for part in _read_delivery(folder):
+            for image in part.images:
+                image.delivery = number
+            dataset.images += part.images
+            dataset.generated |= part.generated
+            add_classes(dataset.classes, part.classes)
+    if not dataset.problems.errors and not any(image.boxes for image in dataset.images):
+        cause = (
+            "the labels hold no box"
+            if dataset.images
+            else f"found no labels of {', '.join(FORMATS)}"
         )
+        dataset.problems.add("no-labels", f"{root}: {cause}")
+    dataset.images.sort(key=lambda image: (image.delivery, image.file))
+    pair_references(Folder(root, files, dataset.problems), dataset, pattern)
+    return dataset
 
 
-def _check_image(root: Path, image: Image) -> int:
-    """Fills in what the pixels say. Returns the number of boxes that it had to cut."""
-    path = root / image.file
-    pixels = read_image(path)
-    height, width = pixels.shape[:2]
-    if image.width and image.height and (image.width, image.height) != (width, height):
-        raise InputError(
-            f"{path}: is {width}×{height} (after any EXIF rotation), "
-            f"but {image.source} says {image.width}×{image.height}"
-        )
-    image.width, image.height = width, height
-    image.colour, image.sha256 = has_colour(pixels), file_digest(path)
-    given, image.boxes = image.boxes, []
-    for box in given:
-        x1, y1, x2, y2, name = box
-        inside = Box(max(x1, 0), max(y1, 0), min(x2, width), min(y2, height), name)
-        if not (
-            math.isfinite(x1 + y1 + x2 + y2) and inside.x1 < inside.x2 and inside.y1 < inside.y2
-        ):
-            raise InputError(
-                f"{image.source}: the box {list(box[:4])} of {image.file} is empty, "
-                f"inverted or outside the {width}×{height} image"
+def _read_delivery(folder: Folder) -> list[Dataset]:
+    """A folder may hold the same labels in several formats; then the first in FORMATS counts."""
+    parts: dict[str, Dataset] = {}
+    taken: dict[str, Image] = {}
+    for name, read in FORMATS.items():
+        if (name == "YOLO" and "DeepPCB" in parts) or not (part := read(folder)):
+            continue
+        own = _once_each(folder, part.images)
+        for image in (image for image in own if image.file in taken):
+            _compare(folder.root, taken[image.file], image, name, folder.problems)
+        part.images = [image for image in own if image.file not in taken]
+        taken |= {image.file: image for image in part.images}
+        parts[name] = part
+    return [part for part in parts.values() if part.images]
+
+
+def _once_each(folder: Folder, images: list[Image]) -> list[Image]:
+    first: dict[str, Image] = {}
+    for image in images:
+        if (other := first.setdefault(image.file, image)) is not image:
+            sources = f"in {other.source} and {image.source}"
+            folder.problems.add(
+                "labelled-twice", f"{folder.root / image.file}: labelled twice, {sources}"
             )
-        image.boxes.append(inside)
-    return sum(a != b for a, b in zip(given, image.boxes, strict=True))
+    return list(first.values())
+
+
+def _compare(root: Path, kept: Image, other: Image, name: str, problems: Problems) -> None:
+    def sizes(image: Image) -> list[int]:
+        return sorted(Counter(box.name for box in image.boxes).values())
+
+    if sizes(kept) == sizes(other):
+        problems.add("assumed", f"{root}: its {name} files repeat other labels, and are not used")
+    else:
+        sources = f"{kept.source} and {other.source}"
+        problems.add("labelled-twice", f"{root / kept.file}: has different labels in {sources}")

@@ -8,7 +8,7 @@ import numpy as np
 from pcb_models.inspection.images import write_image
 from pcb_models.inspection.runtime import in_parallel
 from pcb_models.training.transforms import noisy
-from pipelines.datasets.deeppcb import CLASSES
+from pipelines.datasets.formats.deeppcb import CLASSES
 from pipelines.datasets.layout import draw_layout
 from pipelines.datasets.manifest import write_manifest
 from pipelines.datasets.model import Dataset, Image

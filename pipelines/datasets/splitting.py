@@ -20,8 +20,9 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
         for image in dataset.images:
             image.side = None
     if kept := [f"{own[side]} {side}" for side in shares if side in own]:
-        dataset.notes.append(
-            f"the data's own split is kept ({', '.join(kept)}); split.keep_own: false ignores it"
+        dataset.problems.add(
+            "assumed",
+            f"the data's own split is kept ({', '.join(kept)}); split.keep_own: false ignores it",
         )
     missing = {side: share for side, share in shares.items() if side not in own}
     free = [image for image in dataset.images if image.side in (None, "train")]
@@ -30,7 +31,9 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
 
     groups = _by_board(free)
     if len(groups) <= len(missing):
-        dataset.notes.append("too few boards to hold one out: split by image, so scores flatter")
+        dataset.problems.add(
+            "assumed", "too few boards to hold one out: split by image, so scores flatter"
+        )
         groups = _by_content(free)
     new, counts = [], Counter[Side]()
     for key in sorted(groups, key=lambda key: json_digest([seed, key])):
@@ -53,6 +56,7 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
     for image in free:  # even where a board has been regrouped, an image stays where it was
         if ledger.get(image.sha256) in (*missing, "train"):
             image.side = ledger[image.sha256]
+    _keep_copies_out(dataset)
 
     for side in SIDES:
         if not any(image.boxes for image in dataset.on(side)):
@@ -61,6 +65,25 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
                 "add images, or change split.keep_own, split.seed or the shares"
             )
     return ledger | {image.sha256: image.side for image in free if image.side}
+
+
+def _keep_copies_out(dataset: Dataset) -> None:
+    """A picture counts on one side only: training before test, and test before validation."""
+    taken: set[str] = set()
+    leaked = []
+    for side in ("train", "test", "validation"):
+        own = dataset.on(side)
+        leaked += [image for image in own if _picture(image) in taken]
+        taken |= set(map(_picture, own))
+    for image in leaked:
+        image.side = None
+    if leaked:
+        message = f"{len(leaked)} images have a copy on another side and are kept out of the score"
+        dataset.problems.add("assumed", f"{message}, such as {leaked[0].file}")
+
+
+def _picture(image: Image) -> str:
+    return image.original or image.sha256
 
 
 def _place(group: list[Image], side: Side, counts: Counter[Side]) -> None:
@@ -90,5 +113,5 @@ def _by_board(images: list[Image]) -> dict[str, list[Image]]:
 def _by_content(images: list[Image]) -> dict[str, list[Image]]:
     groups = defaultdict(list)
     for image in images:
-        groups[image.sha256].append(image)
+        groups[_picture(image)].append(image)
     return groups

@@ -1,37 +1,39 @@
-"""Precision-recall curves."""
+"""The curves as tables, which `dvc plots` draws and compares between commits."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+
+from pcb_models.formats import write_json
+from pipelines.training.record import History
+
+PLOTS = ("loss", "validation", "precision_recall", "escapes", "confusion")
+MOST_POINTS = 300
 
 
-def plain(text: str) -> str:
-    """Keeps matplotlib from reading a user's name as a formula."""
-    return text.replace("$", r"\$")
-
-
-def plot_precision_recall(
-    path: Path, curves: dict[str, np.ndarray], classes: list[str], title: str
-) -> None:
-    """One panel for each split's precision by (101 recalls, class)."""
-    figure = Figure(figsize=(5.5 * len(curves), 4.5), layout="constrained")
-    figure.suptitle(plain(title))
-    for axes, (side, precision) in zip(
-        figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True
-    ):
-        present = [
-            (name, curve) for name, curve in zip(classes, precision.T, strict=True) if curve[0] >= 0
-        ]
-        lines = [axes.plot(np.linspace(0, 1, 101), curve)[0] for _, curve in present]
-        labels = [f"{plain(name)} {100 * curve.mean():.1f}" for name, curve in present]
-        axes.legend(lines, labels, title="AP50", loc="lower left")
-        axes.set(
-            title=f"{side}, IoU 0.5",
-            xlabel="recall",
-            ylabel="precision",
-            xlim=(0, 1),
-            ylim=(0, 1.02),
-        )
-        axes.grid(alpha=0.3)
-    figure.savefig(path)
+def write_plots(folder: Path, history: History, test: dict[str, Any], classes: list[str]) -> None:
+    # DVC puts these names into a <script> as they are.
+    names = [name.replace("<", "‹") for name in (*classes, "background")]  # noqa: RUF001
+    precision = np.ma.masked_less(test["precision"], 0).mean(1).round(4).tolist()
+    counts = np.array(test["confusion"])
+    tables = {
+        "loss": [
+            {"step": row["step"], "loss": round(row["loss"], 4)}
+            for row in history[:: -(-len(history) // MOST_POINTS)]
+        ],
+        "validation": [
+            {"step": row["step"], "ap": round(row["validation/ap"], 4)}
+            for row in history
+            if "validation/ap" in row
+        ],
+        "precision_recall": [{"recall": i / 100, "precision": p} for i, p in enumerate(precision)],
+        "escapes": test["trade_off"],
+        "confusion": [
+            {"actual": names[row], "predicted": names[column]}
+            for row, column in np.argwhere(counts)
+            for _ in range(counts[row, column])
+        ],
+    }
+    for name in PLOTS:
+        write_json(folder / f"{name}.json", tables[name], indent=None)

@@ -16,7 +16,7 @@ from pipelines.services.registry import Registry, Version
 
 
 class Decision(NamedTuple):
-    verdict: str  # promoted, forced, refused or withdrawn
+    verdict: str  # promoted, forced, eligible, refused or withdrawn
     reason: str
 
 
@@ -26,8 +26,12 @@ def decide(
     rules: Promote,
     why: str | None = None,
     force: bool = False,
+    trial: bool = False,
 ) -> Decision:
-    """The gate runs outside the lock, and again if another promotion came between."""
+    """The gate runs outside the lock, and again if another promotion came between.
+
+    A `trial` only says what the gate would do.
+    """
     champion = Champion(registry)
     with tempfile.TemporaryDirectory() as scratch:
         # Not even by force does an alias move to files that are not whole.
@@ -42,6 +46,10 @@ def decide(
             outcome = f"it fails on {failed}" if failed else "it passes every check"
             verdict = "promoted" if not failed else "forced" if force else "refused"
             decision = Decision(verdict, f"{why} ({outcome})" if why else outcome)
+            if trial and not failed:
+                return Decision(
+                    "eligible", f"{outcome}; to promote it: pcb promote {version.number}"
+                )
             if verdict == "refused" or champion.move(
                 seen, verdict, version.number, decision.reason
             ):

@@ -27,6 +27,7 @@ class Model:
         self.folder, self.bundle = folder, Bundle.read(folder)
         self.generated: bool = self.bundle.lineage["generated_data"]
         self.trained_on = self.bundle.trained_on(folder)
+        self.parity: Check | None = None  # the same against any champion
 
     @cached_property
     def network(self) -> Network:
@@ -43,7 +44,9 @@ def run_gate(challenger: Model, champion: Model | None, exam: Exam, rules: Promo
     checks = _origins(challenger, champion, exam) if champion else []
     champion = None if checks else champion
     models = [challenger, champion] if champion else [challenger]
-    unseen = [i for i in exam.images if not any(i.sha256 in m.trained_on for m in models)]
+    trained = set().union(*(model.trained_on for model in models))
+    pictures = {image.original for image in exam.dataset.images if image.sha256 in trained}
+    unseen = [image for image in exam.images if image.original not in pictures]
     seen, exam = len(exam.images) - len(unseen), dataclasses.replace(exam, images=unseen)
     checks.append(_data(models, exam, seen))
     if not checks[-1].passed:
@@ -55,7 +58,8 @@ def run_gate(challenger: Model, champion: Model | None, exam: Exam, rules: Promo
         checks += _classes(challenger.bundle.classes, champion.bundle.classes)
         names = list(exam.dataset.classes)
         checks += Comparison(ours, champion.enter(exam), truths, names, rules).checks()
-    return [*checks, _latency(models, exam, rules), _parity(challenger, exam)]
+    challenger.parity = challenger.parity or _parity(challenger, exam)
+    return [*checks, _latency(models, exam, rules), challenger.parity]
 
 
 def _origins(challenger: Model, champion: Model, exam: Exam) -> list[Check]:

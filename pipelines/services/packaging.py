@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -37,7 +38,8 @@ SIGNATURE = ModelSignature(
 
 
 def package(bundle: Path, folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*input example")  # it would be a user's board
         code, compiled = Path(scratch, "pcb_models"), shutil.ignore_patterns("__pycache__")
         mlflow.pyfunc.save_model(
             folder,

@@ -1,6 +1,7 @@
 """MLflow's model registry: versions, their files and tags, and the aliases."""
 
 import re
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ FORMAT = 1  # of a version's tags
 BUNDLE_TAG, WEIGHTS_TAG = "bundle", "weights_sha256"
 FILES_TAG, BUNDLE_FILES_TAG = "files_sha256", "bundle_files_sha256"
 BUNDLE = "data/bundle"  # where MLflow puts it in the model's folder
+UNFUSED = "training.safetensors"  # beside it, to fine-tune from
 # Not ours to vouch for: a version's number, and what MLflow and Python add when they load it.
 ADDED_LATER = {REGISTERED, "registered_model_meta", "__pycache__"}
 
@@ -67,13 +69,16 @@ class Registry:
         found = self.client.search_model_versions(query)
         return _version(found[0]) if found else None
 
-    def add(self, folder: Path, run: Run, tags: dict[str, Any], description: str) -> Version:
+    def add(
+        self, folder: Path, unfused: Path, run: Run, tags: dict[str, Any], description: str
+    ) -> Version:
         """Registers a bundle, unless someone else has just done so."""
         from pipelines.services.packaging import package  # slow to import
 
         bundle = Bundle.read(folder)
         with tempfile.TemporaryDirectory() as scratch:
             package(folder, model := Path(scratch, "model"))
+            shutil.copyfile(unfused, (model / BUNDLE).with_name(UNFUSED))
             files = folder_digest(model)
             source = run.upload(model, place := f"model-{files[:12]}")
             tags = tags | {

@@ -21,7 +21,7 @@ IDENTITY_TAG = "pcb.identity"
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    local = quote(str((workspace.root / "mlflow.db").resolve()))
+    local = quote(str((workspace.home / "mlflow.db").resolve()))
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{local}"
 
 
@@ -48,7 +48,7 @@ def relocated(workspace: Workspace, artifacts: str) -> str:
     _, marker, below = artifacts.rpartition("/mlruns/")
     if os.environ.get("MLFLOW_TRACKING_URI") or not (marker and artifacts.startswith("file:")):
         return artifacts
-    return f"{(workspace.root / 'mlruns').resolve().as_uri()}/{below}"
+    return f"{(workspace.home / 'mlruns').resolve().as_uri()}/{below}"
 
 
 def metric_key(*parts: str) -> str:
@@ -97,7 +97,7 @@ class Run:
             return experiment.experiment_id
         # A server chooses its own place; a database's default would be the current folder.
         served = tracking_uri(workspace).startswith("http")
-        place = None if served else (workspace.root / "mlruns").resolve().as_uri()
+        place = None if served else (workspace.home / "mlruns").resolve().as_uri()
         return self.client.create_experiment(name, place)
 
     def describe(self, params: dict[str, Any], tags: dict[str, Any]) -> None:
@@ -125,10 +125,10 @@ class Run:
         new = flat_metrics(scores, "final").items() - logged.items()
         self.client.log_batch(self.id, [Metric(key, value, now, 0) for key, value in new])
 
-    def upload(self, folder: Path, name: str) -> str:
-        get_artifact_repository(self.artifacts, self.client.tracking_uri).log_artifacts(
-            str(folder), name
-        )
+    def upload(self, path: Path, name: str) -> str:
+        """Puts a file, or a folder's files, into the run's folder of that name."""
+        store = get_artifact_repository(self.artifacts, self.client.tracking_uri)
+        (store.log_artifacts if path.is_dir() else store.log_artifact)(str(path), name)
         return f"{self.artifacts}/{name}"
 
     def nest_under(self, parent: "Run") -> None:

@@ -57,7 +57,9 @@ def run(workspace: Workspace, params: Params) -> None:
     trial = Trial(network, images, train, exam, steps, found, thresholds)
     passed, left_out = add_runtimes(folder, trial, params)
 
-    digests = sorted({image.sha256 for image in dataset.on("train")})
+    inherited = workspace.trained / TRAINED_ON  # from train.init
+    earlier = inherited.read_text().split() if inherited.exists() else []
+    digests = sorted({image.sha256 for image in dataset.on("train")}.union(earlier))
     (folder / TRAINED_ON).write_text("".join(f"{digest}\n" for digest in digests))
     Bundle(
         name=record.name,

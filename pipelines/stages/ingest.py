@@ -7,7 +7,7 @@ from pipelines.workspace import Workspace
 
 
 def run(workspace: Workspace, params: Params) -> None:
-    dataset = read_dataset(workspace.data)
+    dataset = read_dataset(workspace.data, params.data.reference_pattern)
     write_manifest(workspace.ingested, dataset)
     boxes = sum(len(image.boxes) for image in dataset.images)
     paired = sum(bool(image.reference) for image in dataset.images)
@@ -16,5 +16,5 @@ def run(workspace: Workspace, params: Params) -> None:
         f"{len(dataset.images)} {kind} ({paired} with a reference), "
         f"{boxes} boxes: {', '.join(dataset.classes)}"
     )
-    for note in dataset.notes:
+    for note in dataset.problems.notes():
         print(f"note: {note}")

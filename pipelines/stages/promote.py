@@ -1,5 +1,8 @@
 """Judges the challenger against the champion, and leaves the champion's bundle in release/."""
 
+import json
+import os
+
 from pcb_models.formats import read_json, write_json
 from pipelines.params import Params, Promote
 from pipelines.promotion.champion import Champion, current
@@ -15,8 +18,10 @@ def run(workspace: Workspace, params: Params) -> None:
     champion, version = Champion(registry), registry.get(registered["version"])
     champion.release()
     decision = _standing(version, champion.history(), params.promote)
-    decision = decision or decide(registry, version, params.promote)
-    outcome = decision._asdict() | {"champion": champion.release()}
+    experiment = bool(os.environ.get("DVC_EXP_NAME"))  # trying things must not change the line
+    decision = decision or decide(registry, version, params.promote, trial=experiment)
+    checks = json.loads(registry.get(version.number).tags.get("gate", "{}")).get("checks", [])
+    outcome = decision._asdict() | {"champion": champion.release(), "checks": checks}
     write_json(workspace.decision, registered | outcome)
     print(f"version {version.number} {decision.verdict}: {decision.reason}")
 
@@ -24,6 +29,8 @@ def run(workspace: Workspace, params: Params) -> None:
 def _standing(version: Version, events: list[Event], rules: Promote) -> Decision | None:
     """What was decided stands. Only a refusal under other rules is judged again."""
     if current(events) == version.number:
+        if version.tags.get("verdict") in ("promoted", "forced"):
+            return Decision(version.tags["verdict"], version.tags["reason"])
         return Decision("promoted", "it is the champion already")
     again = f"'pcb promote {version.number}' judges it again"
     if version.tags[WEIGHTS_TAG] in withdrawn(events):

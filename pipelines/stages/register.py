@@ -5,7 +5,7 @@ from pcb_models.inspection.bundle import Bundle
 from pipelines.params import Params
 from pipelines.services.registry import Registry
 from pipelines.services.tracking import finished_run
-from pipelines.training.record import Record
+from pipelines.training.record import WEIGHTS, Record
 from pipelines.workspace import Workspace
 
 
@@ -18,13 +18,14 @@ def run(workspace: Workspace, params: Params) -> None:
         metrics = read_json(workspace.reports / "metrics.json")
         tracked = finished_run(workspace, Record.read(workspace.trained))
         tracked.log_scores(metrics)
-        tracked.upload(workspace.reports, "reports")
+        tracked.upload(workspace.reports / "metrics.json", "reports")
         scores = {
             f"validation_{key}": round(metrics["validation"][key], 4) for key in ("ap", "ap50")
         }
         data = ", trained and scored on generated boards" if metrics["generated_data"] else ""
+        unfused = workspace.trained / WEIGHTS
         version = registry.add(
-            workspace.bundle, tracked, bundle.lineage | scores, bundle.name + data
+            workspace.bundle, unfused, tracked, bundle.lineage | scores, bundle.name + data
         )
         print(f"registered version {version.number} of {registry.name}")
     registry.set_alias("challenger", version.number)

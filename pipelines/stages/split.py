@@ -2,6 +2,7 @@
 
 from pcb_models.errors import InputError
 from pcb_models.formats import read_versioned, write_json
+from pipelines.datasets.checking import check_sides
 from pipelines.datasets.manifest import read_manifest, write_manifest
 from pipelines.datasets.model import SIDES
 from pipelines.datasets.splitting import split
@@ -35,5 +36,6 @@ def run(workspace: Workspace, params: Params) -> None:
     )
     write_manifest(workspace.manifest, dataset)
     print(", ".join(f"{side} {len(dataset.on(side))}" for side in SIDES))
-    for note in dataset.notes:
+    check_sides(workspace.data, dataset)
+    for note in dataset.problems.notes():
         print(f"note: {note}")

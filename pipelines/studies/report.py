@@ -8,7 +8,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcb_models.formats import write_json
-from pipelines.evaluation.plots import plain
 from pipelines.studies.statistics import Summary, summarise
 
 Results = dict[str, list[dict[str, Any]]]  # each variant's metrics, seed by seed
@@ -98,3 +97,8 @@ def _plot(path: Path, sides: dict[str, dict[str, Summary]], title: str) -> None:
     axes.set_title(plain(title), wrap=True)
     axes.legend()
     figure.savefig(path)
+
+
+def plain(text: str) -> str:
+    """Keeps matplotlib from reading a user's name as a formula."""
+    return text.replace("$", r"\$")

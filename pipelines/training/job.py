@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, cast
 
 from pcb_models.config import ModelConfig
+from pcb_models.detector import Detector
 from pcb_models.formats import json_digest
 from pcb_models.training import ranks
 from pcb_models.training.checkpoint import packed
@@ -13,6 +14,7 @@ from pcb_models.training.hardware import Hardware, worth_compiling
 from pcb_models.training.loop import Trainer, Validation
 from pcb_models.training.recipe import Choices, Recipe, choose_anchors, fast_recipe, paper_recipe
 from pcb_models.training.shards import read_shards
+from pcb_models.training.transfer import take_over
 from pipelines.datasets.prepared import Prepared
 from pipelines.evaluation.coco import Truth, headline
 from pipelines.params import PLACEMENT
@@ -20,6 +22,8 @@ from pipelines.services.storage import Store
 from pipelines.training.checkpoints import Checkpoints
 from pipelines.training.record import FILE, WEIGHTS, History, Record
 from pipelines.training.request import Request, request_key
+
+FINE_TUNING_RATE = 0.003
 
 Tell = Callable[[str | History], None]
 
@@ -39,6 +43,8 @@ class Job:
         prepared, examples = Prepared.read(data), read_shards(data / "train", pixels=False)
         design, settings = params.model.architecture, params.train.model_dump(exclude=PLACEMENT)
         fast = settings.pop("recipe") == "fast"
+        if settings.pop("init") and settings["learning_rate"] == "auto":
+            settings["learning_rate"] = FINE_TUNING_RATE
         chosen = Choices(**{k: v for k, v in settings.items() if v != "auto"})
         recipe = (
             fast_recipe(examples, chosen, gpu) if fast else paper_recipe(examples, chosen, design)
@@ -50,7 +56,11 @@ class Job:
             prepared.preprocessing.reference,
             choose_anchors(examples, recipe) if design.anchor_based else None,
         )
-        return cls(request, request_key(params, prepared), config, recipe, prepared, gpu)
+        if request.start:  # its weights were learnt for its own anchors
+            config = replace(config, anchors=ModelConfig.from_json(request.start.config).anchors)
+        return cls(
+            request, request_key(params, prepared, request.start), config, recipe, prepared, gpu
+        )
 
     @property
     def name(self) -> str:
@@ -82,7 +92,16 @@ class Job:
         hardware = Hardware.detect(
             self.gpu, worth_compiling(self.recipe) if wish == "auto" else wish
         )
-        return Trainer(self.config, self.recipe, read_shards(data / "train"), validation, hardware)
+        trainer = Trainer(
+            self.config, self.recipe, read_shards(data / "train"), validation, hardware
+        )
+        if start := self.request.start:
+            weights = start.weights(self.request.site.store())
+            for model in trainer.models.values():
+                take_over(
+                    cast(Detector, model), weights, start.classes, list(self.prepared.classes)
+                )
+        return trainer
 
     def run(self, tell: Tell) -> None:
         """One rank's part, from the newest checkpoint to the stored result."""
@@ -110,7 +129,7 @@ class Job:
             self.identity,
             asdict(self.config),
             self.settings(),
-            self.request.lineage,
+            self.request.lineage | {"init": self.request.start and self.request.start.version},
             progress.seconds,
             progress.best_step,
             progress.history,

@@ -15,22 +15,29 @@ from pipelines.params import PLACEMENT, Params
 from pipelines.services.storage import Store
 from pipelines.training.record import FILE, WEIGHTS
 from pipelines.training.sites import Site
+from pipelines.training.starting import Start
 
-TRAINING_CODE = ("pcb_models.training.loop", "pipelines.evaluation.coco")
+TRAINING_CODE = (
+    "pcb_models.training.loop",
+    "pcb_models.training.transfer",
+    "pipelines.evaluation.coco",
+)
 
 
 class Request(BaseModel):
     params: Params
     site: Site
     lineage: dict[str, Any]
+    start: Start | None = None
 
 
-def request_key(params: Params, prepared: Prepared) -> str:
+def request_key(params: Params, prepared: Prepared, start: Start | None) -> str:
     """Data, code and settings; not workers or hardware."""
     model = [params.model.name, asdict(params.model.architecture)]
     data = [asdict(prepared), list(prepared.classes)]
     code = [code_digest(module) for module in TRAINING_CODE]
-    return json_digest([model, params.train.model_dump(exclude=PLACEMENT), data, code])[:16]
+    settings = params.train.model_dump(exclude=PLACEMENT) | {"init": start and start.sha256}
+    return json_digest([model, settings, data, code])[:16]
 
 
 def collect_result(store: Store, key: str, folder: Path) -> bool:

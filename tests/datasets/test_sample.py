@@ -4,7 +4,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from pcb_models.inspection.images import list_files
-from pipelines.datasets.deeppcb import CLASSES
+from pipelines.datasets.formats.deeppcb import CLASSES
 from pipelines.datasets.layout import draw_layout
 from pipelines.datasets.painting import Painter
 from pipelines.datasets.reading import read_dataset

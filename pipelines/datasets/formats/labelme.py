@@ -1,0 +1,55 @@
+"""LabelMe: one JSON file per image."""
+
+import math
+from pathlib import Path
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from pcb_models.errors import InputError
+from pipelines.datasets.documents import shaped
+from pipelines.datasets.folder import Folder, class_name
+from pipelines.datasets.formats.shapes import around, ellipse
+from pipelines.datasets.model import Box, Dataset, Image
+
+
+class _Shape(BaseModel, coerce_numbers_to_str=True):
+    label: str
+    points: list[tuple[float, float]] = Field(min_length=1)
+    shape_type: str | None = None
+
+
+class _File(BaseModel):
+    shapes: list[_Shape]
+    imagePath: str = ""
+    imageWidth: int | None = None
+    imageHeight: int | None = None
+
+
+FILE = TypeAdapter(_File)
+
+
+def read(folder: Folder) -> Dataset | None:
+    images = []
+    for path, content in folder.jsons.items():
+        if isinstance(content, dict) and "shapes" in content:
+            with folder.problems.noting():
+                images.append(_image(folder, path, shaped(FILE, content, path)))
+    return Dataset.of(images)
+
+
+def _image(folder: Folder, path: Path, file: _File) -> Image:
+    boxes = [_box(shape, f"{path}, shape {n}") for n, shape in enumerate(file.shapes, 1)]
+    # Renaming both files leaves imagePath stale, so the file's own name leads.
+    name = path.stem if folder.candidates(path.stem) else file.imagePath or path.stem
+    size = file.imageWidth or 0, file.imageHeight or 0
+    return Image(folder.image(name, path), boxes, str(path), *size, side=folder.side(path.parent))
+
+
+def _box(shape: _Shape, place: str) -> Box:
+    name = class_name(shape.label, place)
+    if shape.shape_type in ("point", "points"):
+        raise InputError(f"{place}: a point has no extent; draw a box or a polygon")
+    if shape.shape_type == "circle":
+        radius = math.dist(shape.points[0], shape.points[-1])
+        return ellipse(shape.points[0], (radius, radius), 0, name)
+    return around(shape.points, name)

@@ -1,0 +1,44 @@
+"""Pascal VOC: one XML file per image, and perhaps lists of names in ImageSets/Main."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from pcb_models.inspection.references import name_key
+from pipelines.datasets.documents import number
+from pipelines.datasets.folder import Folder, class_name
+from pipelines.datasets.model import Box, Dataset, Image
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def read(folder: Folder) -> Dataset | None:
+    images, difficult = [], 0
+    for path, root in folder.xmls.items():
+        if root.tag == "annotation":
+            with folder.problems.noting():
+                images.append(_image(folder, path, root))
+            difficult += sum(
+                (e.text or "").strip() == "1" for e in root.findall("object/difficult")
+            )
+    if difficult:
+        folder.problems.add(
+            "assumed", f"{folder.root}: {difficult} boxes marked difficult count too"
+        )
+    return Dataset.of(images)
+
+
+def _image(folder: Folder, path: Path, root: Element) -> Image:
+    # Renaming an image and its XML leaves <filename> stale, so the file's own name leads.
+    name = path.stem if folder.candidates(path.stem) else root.findtext("filename") or path.stem
+    boxes = [_box(item, f"{path}, object {n}") for n, item in enumerate(root.findall("object"), 1)]
+    width, height = (
+        number(root.findtext(tag) or "0", f"{path}: <{tag}>")
+        for tag in ("size/width", "size/height")
+    )
+    side = folder.listed_sides.get(name_key(path.stem)) or folder.side(path.parent)
+    return Image(folder.image(name.strip(), path), boxes, str(path), width, height, side=side)  # type: ignore[arg-type]
+
+
+def _box(item: Element, place: str) -> Box:
+    x1, y1, x2, y2 = (number(item.findtext(f"bndbox/{c}"), f"{place}: <{c}>") for c in CORNERS)
+    return Box(x1, y1, x2, y2, class_name(item.findtext("name"), place))

@@ -1,0 +1,110 @@
+"""Images with their boxes, in the files that CVAT and Label Studio import."""
+
+import csv
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+
+from pcb_models.formats import write_json
+from pipelines.datasets.model import Box
+from pipelines.spreadsheets import as_text
+
+
+class Item(NamedTuple):
+    name: str  # below images/
+    file: Path
+    reference: Path | None
+    size: tuple[int, int]
+    task: str
+    score: float
+    reason: str
+    labels: list[Box]
+    proposals: list[tuple[Box, float]]
+
+
+def write_review(folder: Path, items: list[Item], classes: list[str]) -> None:
+    for item in items:
+        _copy(item.file, folder / "images" / item.name)
+        if item.reference:
+            name = Path(item.name).with_suffix(item.reference.suffix)
+            _copy(item.reference, folder / "references" / name)
+    with (folder / "ranking.csv").open(
+        "w", encoding="utf-8-sig", errors="replace", newline=""
+    ) as file:
+        rows = ((as_text(i.name), i.task, round(i.score, 3), as_text(i.reason)) for i in items)
+        csv.writer(file).writerows([("image", "task", "score", "reason"), *rows])
+    _write_xml(folder / "cvat.xml", _cvat(items, classes))
+    labels = [{"name": name, "type": "rectangle", "attributes": []} for name in classes]
+    write_json(folder / "cvat-labels.json", labels)
+    write_json(folder / "label-studio.json", [_task(folder.resolve().name, item) for item in items])
+    _write_xml(folder / "label-studio-interface.xml", _interface(classes))
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)
+
+
+def _write_xml(file: Path, root: Element) -> None:
+    indent(root)
+    ElementTree(root).write(file, "utf-8")
+
+
+def _cvat(items: list[Item], classes: list[str]) -> Element:
+    root = Element("annotations")
+    SubElement(root, "version").text = "1.1"
+    SubElement(meta := SubElement(root, "meta"), "unchecked")
+    labels = SubElement(SubElement(meta, "task"), "labels")
+    for name in classes:
+        SubElement(SubElement(labels, "label"), "name").text = name
+    for number, item in enumerate(sorted(items)):
+        width, height = map(str, item.size)
+        image = SubElement(
+            root, "image", id=str(number), name=item.name, width=width, height=height
+        )
+        for source, boxes in (
+            ("manual", item.labels),
+            ("auto", [box for box, _ in item.proposals]),
+        ):
+            for box in boxes:
+                corners = {
+                    k: f"{v:.2f}" for k, v in zip(("xtl", "ytl", "xbr", "ybr"), box, strict=False)
+                }
+                SubElement(image, "box", corners, label=box.name, source=source, occluded="0")
+    return root
+
+
+def _task(folder: str, item: Item) -> dict[str, Any]:
+    """As a prediction, which becomes a label only once someone submits it."""
+    width, height = item.size
+    results = []
+    for number, (box, score) in enumerate([*((box, None) for box in item.labels), *item.proposals]):
+        x1, y1, x2, y2, name = box.scaled(100 / width, 100 / height)
+        value = {"x": x1, "y": y1, "width": x2 - x1, "height": y2 - y1, "rotation": 0}
+        results.append(
+            {
+                "id": f"{'model' if score else 'label'}{number}",
+                "type": "rectanglelabels",
+                "from_name": "label",
+                "to_name": "image",
+                "original_width": width,
+                "original_height": height,
+                "value": value | {"rectanglelabels": [name]},
+            }
+            | ({"score": score} if score else {})
+        )
+    link = "/data/local-files/?d=" + quote(f"{folder}/images/{item.name}", errors="surrogateescape")
+    prediction = {"model_version": "pcb review", "score": item.score, "result": results}
+    return {"data": {"image": link, "reason": item.reason}, "predictions": [prediction]}
+
+
+def _interface(classes: list[str]) -> Element:
+    view = Element("View")
+    SubElement(view, "Text", name="reason", value="$reason")
+    SubElement(view, "Image", name="image", value="$image", zoom="true")
+    labels = SubElement(view, "RectangleLabels", name="label", toName="image")
+    for name in classes:
+        SubElement(labels, "Label", value=name)
+    return view
