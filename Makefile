@@ -26,13 +26,13 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 test-faults: install
 	$(BIN)/pytest -m "" tests/cluster
 
 test-all: lint
-	$(BIN)/pytest -m ""
+	$(BIN)/pytest -n 2 -m ""
 
 # After a change of dependencies. A local tag such as +cpu is dropped: each platform has its own.
 lock:

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,19 @@ from pcb_models.training.shards import Example
 from pipelines.datasets.reading import read_dataset
 from pipelines.datasets.sample import write_sample
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # threads that wait for each other on shared cores crawl
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture stay in one process."""
+    for item in items:
+        if shared := {"first_run", "lab"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(min(shared)))
 
 
 @pytest.fixture(scope="session")

@@ -49,7 +49,7 @@ class Folder:
         return self._parsed(".xml", documents.xml)
 
     def relative(self, path: Path) -> str:
-        return path.as_posix().removeprefix(f"{self.root.as_posix().rstrip('/')}/")
+        return "/".join(path.parts[len(self.root.parts) :])  # Path.relative_to is ten times slower
 
     def candidates(self, name: str) -> list[Path]:
         """The images of a name, which may be a dead path and may lack its extension."""

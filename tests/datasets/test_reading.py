@@ -67,15 +67,14 @@ def test_references_are_found_and_unlabelled_images_are_not_clean(tmp_path):
     pictures(coco(tmp_path), "Golden/a.jpg", "images/b_temp.png", "images/c.png", "images/._a.png")
     dataset = read_dataset(tmp_path)
     assert [image.reference for image in dataset.images] == ["Golden/a.jpg", "images/b_temp.png"]
-    assert dataset.notes == [
-        f"1 images have no labels and are left out, such as {tmp_path}/images/c.png"
-    ]
+    assert dataset.unlabelled == ["images/c.png"]
+    assert f"{tmp_path}/images/c.png: has no labels" in str(dataset.problems.notes())
 
 
 def test_a_box_over_the_edge_is_cut_and_reported(tmp_path):
     dataset = read_dataset(coco(tmp_path, box={"bbox": [50, -1, 20, 11]}))
     assert dataset.images[0].boxes[0][:4] == (50, 0, 60, 10)
-    assert "1 boxes reached over" in dataset.notes[0]
+    assert "reaches over" in dataset.problems.notes()[0]
 
 
 @pytest.mark.parametrize(
@@ -136,12 +135,12 @@ def test_voc_with_its_lists(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"corner": "1,5"}, "xmin> should be a number"),
+        ({"corner": "1,5"}, "<xmin> should be a number"),
         ({"corner": "&e;", "prefix": '<!DOCTYPE a [<!ENTITY e "1">]>'}, "not valid XML"),
     ],
 )
 def test_bad_voc(tmp_path, change, message):
-    with pytest.raises(InputError, match=rf"a.xml: .*{message}"):
+    with pytest.raises(InputError, match=rf"a.xml[:,] .*{message}"):
         read_dataset(voc(tmp_path, **change))
 
 

@@ -14,7 +14,7 @@ from pipelines.datasets.sample import write_sample
 def test_the_sample_is_marked_and_complete(boards):
     dataset = read_dataset(boards)
     assert dataset.generated
-    assert not dataset.notes
+    assert not dataset.problems
     assert {box.name for image in dataset.images for box in image.boxes} == set(CLASSES)
     assert all(image.reference and not image.colour for image in dataset.images)
     assert any(not image.boxes for image in dataset.images)

@@ -71,7 +71,7 @@ def test_one_board_is_split_by_image_and_says_so():
     dataset = boards([20])
     split(dataset, SHARES, 0, {})
     assert counts(dataset) == [16, 2, 2]
-    assert "too few boards" in dataset.notes[0]
+    assert "too few boards" in dataset.problems.notes()[0]
 
 
 def test_too_few_images():

@@ -26,7 +26,15 @@ def test_ctrl_c_leaves_no_process_and_no_result(first_run):
 
 
 def test_the_first_run_ends_with_a_fused_champion(first_run):
-    assert first_run.whole.stages == ["plan", "train", "export", "evaluate", "register", "promote"]
+    assert first_run.whole.stages == [
+        "plan",
+        "train",
+        "export",
+        "evaluate",
+        "register",
+        "promote",
+        "report",
+    ]
     assert "2 × (" in first_run.whole.output
     release = first_run.root / "release"
     assert bundle_files(release) == contents(first_run.root / "outputs/bundle")
@@ -76,11 +84,12 @@ def test_a_second_run_does_nothing_again(workspace):
     assert len(connect(Workspace()).search_model_versions()) == 1
 
 
+@pytest.mark.slow
 def test_a_worse_model_is_refused_and_the_first_one_is_not_trained_again(workspace, offline):
     release = contents(workspace / "release")
     write_params(workspace, {"train.steps": 3, "promote.min_ap50": 0, "model.name": "yolo11n"})
     worse = run(workspace, "dvc", "repro", wrapper=offline)
-    assert worse.stages == ["plan", "train", "export", "evaluate", "register", "promote"]
+    assert worse.stages == ["plan", "train", "export", "evaluate", "register", "promote", "report"]
     assert re.search(r"FAIL +AP .*version 2 refused: it fails on AP", worse.output, re.S)
     assert worse.survivors == []
     assert contents(workspace / "release") == release

@@ -19,10 +19,10 @@ from pipelines.stages import export
 
 IMAGE, REFERENCE = Path("data/images/board000_0.jpg"), Path("data/references/board000.jpg")
 LOAD = """
-import sys, mlflow, pathlib
+import json, sys, mlflow, pathlib
 model = mlflow.pyfunc.load_model("models:/pcb-defects@champion")
 image, reference = (pathlib.Path(name).read_bytes() for name in sys.argv[1:])
-print(model.predict({"image": [image], "reference": [reference]}).to_json(orient="records"))
+print(json.dumps(model.predict({"image": [image], "reference": [reference]}).to_dict("records")))
 print(sys.modules["pcb_models"].__file__, model.metadata.signature.inputs.input_names())
 """
 
