@@ -8,6 +8,7 @@ from typing import Any
 from pcb_models.errors import InputError
 from pcb_models.formats import json_digest, read_json, read_versioned, write_json
 from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.inspection.quality import Limits
 from pcb_models.inspection.runtime import Runtime
 
 FORMAT = 1
@@ -33,7 +34,7 @@ class Bundle:
     preprocessing: Preprocessing
     thresholds: dict[str, float]
     escape_budget: float  # what they were fitted to
-    most_blur: float
+    limits: Limits
     lineage: dict[str, Any]
     parity: dict[str, dict[str, float]]  # of each export that is here
     left_out: dict[str, str]  # why each other one is not
@@ -42,11 +43,11 @@ class Bundle:
     @property
     def identity(self) -> str:
         """What the model does, not where it came from."""
-        settings = [self.classes, asdict(self.preprocessing), self.thresholds, self.most_blur]
+        settings = [self.classes, asdict(self.preprocessing), self.thresholds, asdict(self.limits)]
         return json_digest([self.digests[WEIGHTS], *settings, sorted(self.parity)])
 
     def write(self, folder: Path) -> None:
-        write_json(folder / CARD, {"format": FORMAT} | asdict(self))
+        write_json(folder / CARD, {"format": FORMAT, "identity": self.identity} | asdict(self))
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
@@ -55,7 +56,11 @@ class Bundle:
             raise InputError(f"{folder}: not a model bundle (no {CARD} there)")
         card = read_versioned(folder / CARD, FORMAT)
         try:
-            bundle = cls(preprocessing=Preprocessing(**card.pop("preprocessing")), **card)
+            identity, limits = card.pop("identity"), Limits(**card.pop("limits"))
+            steps = Preprocessing(**card.pop("preprocessing"))
+            bundle = cls(preprocessing=steps, limits=limits, **card)
+            if bundle.identity != identity:
+                raise InputError(f"{folder / CARD}: has been edited since it was exported")
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / CARD}: incomplete ({error})") from None
         for name in (WEIGHTS, TRAINED_ON):

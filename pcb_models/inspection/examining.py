@@ -1,6 +1,5 @@
 """One image through a network, and from its candidates to a verdict."""
 
-import math
 import threading
 from functools import lru_cache
 from pathlib import Path
@@ -11,12 +10,13 @@ import numpy as np
 from pcb_models.inspection.images import read_image
 from pcb_models.inspection.merging import MOST_CANDIDATES, Detections, distinct, joined
 from pcb_models.inspection.preprocessing import Golden, Planes, Preprocessing
-from pcb_models.inspection.sharpness import blur
+from pcb_models.inspection.quality import Limits, quality
 from pcb_models.inspection.tiling import Each, Network, detect
 
 Verdict = Literal["pass", "review", "reject"]
 
 NEAR_MISS = 0.8  # a score from this share of its threshold upwards calls for a review
+NO_LIMITS = Limits()
 
 
 class Findings(NamedTuple):
@@ -55,24 +55,23 @@ def examine(
     preprocessing: Preprocessing,
     image: np.ndarray,
     golden: Golden | None,
-    most_blur: float = math.inf,
+    limits: Limits = NO_LIMITS,
     each: Each = map,
 ) -> Findings:
     if preprocessing.reference and golden is None:
         return Findings(joined([]), "no reference, and this model needs one")
     planes = preprocessing.prepare(image, golden)
     found = detect(network, planes, preprocessing.tile, preprocessing.overlap, each)
-    return Findings(found._replace(boxes=found.boxes / planes.scale), _doubt(planes, most_blur))
+    return Findings(found._replace(boxes=found.boxes / planes.scale), _doubt(planes, limits))
 
 
-def _doubt(planes: Planes, most_blur: float) -> str | None:
-    if (softness := blur(planes.image)) == math.inf:
-        return "the image is blank"
-    if softness > most_blur:
-        return f"the image is blurred by {softness:.1f} px; the limit is {most_blur:.1f}"
+def _doubt(planes: Planes, limits: Limits) -> str | None:
+    if fault := limits.fault(quality(planes.image)):
+        return f"the image {fault}"
     if not planes.matches:
         return "the reference does not match the image"
-    return "the reference is blurred" if planes.golden and planes.golden.blur > most_blur else None
+    blurred = planes.golden and planes.golden.blur > limits.most_blur
+    return "the reference is blurred" if blurred else None
 
 
 def calls(candidates: Detections, thresholds: np.ndarray) -> Detections:

@@ -52,13 +52,20 @@ def stated_size(file: bytes | BinaryIO, name: object) -> int:
     Image.MAX_IMAGE_PIXELS = None  # its own limit is below a panel's size
     try:
         header = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS)
-    except (OSError, ValueError):
+        size, paged = header.size, header.format == "TIFF" and getattr(header, "is_animated", False)
+        if paged:
+            header.seek(1)
+    except (OSError, ValueError, EOFError):
         return 0
-    check_size(header.height, header.width, name)
-    return header.height * header.width
+    if paged and header.size == size:  # a smaller page is only a preview
+        raise InputError(f"{name}: has several pages; save each as a file of its own")
+    check_size(size[1], size[0], name)
+    return size[0] * size[1]
 
 
-def checked_array(image: np.ndarray, name: object) -> np.ndarray:
+def checked_array(image: object, name: object) -> np.ndarray:
+    if not isinstance(image, np.ndarray):
+        raise InputError(f"{name}: expected a path, bytes or an array, not {type(image).__name__}")
     if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in ((), (1,), (3,)):
         raise InputError(
             f"{name}: expected bytes (H, W) or (H, W, 3), not {image.dtype} {image.shape}"

@@ -109,7 +109,7 @@ class Inspector:
         tiled = max(pixels.shape[:2]) * steps.scale > steps.tile and not steps.long_side
         network = self._network(core_count() if alone and not tiled else 1)
         each = in_parallel if alone and tiled else map
-        return examine(network, steps, pixels, golden, self.bundle.most_blur, each)
+        return examine(network, steps, pixels, golden, self.bundle.limits, each)
 
     def _result(self, findings: Findings, digest: str | None) -> Result:
         thresholds, candidates = np.array(list(self.thresholds.values())), findings.candidates

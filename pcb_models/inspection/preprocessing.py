@@ -11,7 +11,7 @@ from pcb_models.inspection.alignment import IDENTITY, PANEL_SIDE, find_warp, mov
 from pcb_models.inspection.bending import bent_places
 from pcb_models.inspection.images import as_colour, as_grey, check_size, resized
 from pcb_models.inspection.lighting import Lighting, fit_lighting
-from pcb_models.inspection.sharpness import blur
+from pcb_models.inspection.quality import quality
 
 
 class Golden:
@@ -22,7 +22,7 @@ class Golden:
 
     @cached_property
     def blur(self) -> float:
-        return blur(self.pixels)
+        return quality(self.pixels).blur
 
 
 class Planes:

@@ -14,7 +14,7 @@ from pcb_models.formats import versioned
 from pipelines.commands.workspaces import dvc, run
 from pipelines.evaluation.plots import PLOTS
 from pipelines.services.storage import Bucket
-from pipelines.services.versioning import s3_remote
+from pipelines.services.versioning import s3_remote, shared_secrets
 from pipelines.training.lineage import COMMIT_VARIABLE
 from pipelines.training.sites import RUNS
 from pipelines.workspace import Workspace
@@ -42,6 +42,11 @@ def job(commit: str) -> None:
         raise InputError("the cluster's nodes need MLFLOW_TRACKING_URI, or the model would be lost")
     if not Path("dvc.yaml").is_file():
         raise InputError("the job has no dvc.yaml: submit it with --working-dir WORKSPACE")
+    if secrets := shared_secrets(Workspace()):
+        raise InputError(
+            f".dvc/config holds {', '.join(secrets)}, which has now been uploaded: change the key, "
+            "and set the new one with 'dvc remote modify --local'"
+        )
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # how Ray stops a job
     os.environ[COMMIT_VARIABLE] = commit
     # Jobs with equal files share their upload's folder, so this one works on a copy.

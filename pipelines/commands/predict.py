@@ -102,4 +102,4 @@ def pairing(reference: Path | None, needed: bool) -> Callable[[Path], Path | Non
     if not reference.is_dir():
         return lambda _: reference
     references = References(file for file in list_files(reference.resolve()) if is_image(file))
-    return lambda image: references.find(image.resolve())
+    return lambda image: references.find(image.parent.resolve() / image.name)

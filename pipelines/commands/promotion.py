@@ -8,8 +8,8 @@ from pathlib import Path
 from pcb_models.errors import InputError
 from pipelines.params import load_params
 from pipelines.promotion.champion import Champion, current
-from pipelines.promotion.history import Event, predecessor
-from pipelines.services.registry import Registry
+from pipelines.promotion.history import Event, predecessors
+from pipelines.services.registry import Damaged, Registry
 from pipelines.workspace import Workspace
 
 
@@ -33,14 +33,22 @@ def promote(workspace: Workspace, number: int, reason: str | None, force: bool) 
 def rollback(workspace: Workspace, reason: str | None) -> None:
     champion = Champion(registry := _registry(workspace))
     seen = champion.history()
-    if (target := predecessor(seen)) is None:
+    if (target := next((v for v in predecessors(seen) if _is_whole(registry, v)), None)) is None:
         raise InputError(f"{registry.name} has no earlier champion to go back to")
-    with tempfile.TemporaryDirectory() as scratch:
-        registry.download(registry.get(target), Path(scratch))  # proves it whole
     if not champion.move(seen, "rolled back", target, reason or "no reason given"):
         raise InputError("the champion has just been changed by someone else; see 'pcb history'")
     champion.release()
     print(f"version {target} is the champion again, in place of {current(seen)}")
+
+
+def _is_whole(registry: Registry, number: int) -> bool:
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            registry.download(registry.get(number), Path(scratch))
+    except Damaged as error:
+        print(f"note: passed over: {error}")
+        return False
+    return True
 
 
 def history(workspace: Workspace, as_json: bool) -> str:

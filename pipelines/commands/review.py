@@ -38,7 +38,7 @@ class Reviewer:
         if self.steps.reference and not all(image.reference for image in images):
             raise InputError("this model needs references, and the data lacks them")
         exam, items = Exam(self.dataset, images, self.data), []
-        found = exam.sit(self.network, self.steps, self.bundle.classes)
+        found = exam.sit(self.network, self.steps, self.bundle.classes).found
         for image, own, truth in zip(images, found, exam.truths, strict=True):
             doubt = label_doubt(own, truth, names)
             if doubt.score >= LEAST_DOUBT:

@@ -48,6 +48,8 @@ def tune(workspace: Workspace, ranges: list[str], count: int, seed: int) -> None
         dispatcher.carry_out(run_search, search, f"tune-{search.key}")
     outcomes = Outcomes.model_validate_json(dispatcher.store.read(stored_at(search.key)) or "")
     log_search(workspace, search.key, outcomes, origin)
+    if any(trial.crashed for trial in outcomes.trials):  # so that the command tries again
+        dispatcher.store.delete(stored_at(search.key))
     print(_advice(outcomes, values))
 
 

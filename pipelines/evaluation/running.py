@@ -2,17 +2,24 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pcb_models.inspection.examining import Goldens, examine
+from pcb_models.inspection.examining import NO_LIMITS, Findings, Goldens, examine
 from pcb_models.inspection.images import read_image
 from pcb_models.inspection.merging import Detections
 from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.inspection.quality import Limits
 from pcb_models.inspection.runtime import in_parallel
 from pcb_models.inspection.tiling import Network
 from pipelines.datasets.model import Dataset, Image
 from pipelines.evaluation.coco import Truth
+
+
+class Answers(NamedTuple):
+    found: list[Detections]
+    unjudged: int  # images that a line would send to review, whatever is found in them
 
 
 @dataclass(frozen=True)
@@ -26,16 +33,17 @@ class Exam:
         return [Truth(*self.dataset.arrays(image)) for image in self.images]
 
     def sit(
-        self, network: Network, preprocessing: Preprocessing, classes: list[str]
-    ) -> list[Detections]:
+        self, network: Network, steps: Preprocessing, classes: list[str], limits: Limits = NO_LIMITS
+    ) -> Answers:
         """The model's `classes` meet the data set's by name; others are dropped."""
-        names, goldens = list(self.dataset.classes), Goldens(preprocessing)
+        names, goldens = list(self.dataset.classes), Goldens(steps)
         renumbered = np.array([names.index(name) if name in names else -1 for name in classes])
 
-        def candidates(image: Image) -> Detections:
+        def answer(image: Image) -> Findings:
             file, reference = image.paths(self.data)
-            found = examine(network, preprocessing, read_image(file), goldens(reference)).candidates
+            found, doubt = examine(network, steps, read_image(file), goldens(reference), limits)
             found = found._replace(labels=renumbered[found.labels])
-            return found.select(found.labels >= 0)
+            return Findings(found.select(found.labels >= 0), doubt)
 
-        return list(in_parallel(candidates, self.images))
+        findings = list(in_parallel(answer, self.images))
+        return Answers([found for found, _ in findings], sum(bool(doubt) for _, doubt in findings))

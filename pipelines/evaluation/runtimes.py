@@ -68,7 +68,7 @@ def _export(name: Runtime, folder: Path, trial: Trial, most_recall_loss: float) 
 def check_int8(network: Network, trial: Trial, most_recall_loss: float) -> dict[str, float]:
     """Rounding moves every box a little, so it is judged by its results on validation."""
     exam, truths, classes = trial.exam, trial.exam.truths, len(trial.thresholds)
-    both = trial.found, exam.sit(network, trial.preprocessing, list(exam.dataset.classes))
+    both = trial.found, exam.sit(network, trial.preprocessing, list(exam.dataset.classes)).found
     before, after = (headline(found, truths, classes)["ap"] for found in both)
     exact, rounded = (count_errors(found, truths, trial.thresholds) for found in both)
     # Counted image by image: a defect gained elsewhere does not make up for one lost.

@@ -51,6 +51,8 @@ class Champion:
             version = self.registry.with_alias(ALIAS)
             if version and not self.registry.is_copy(version, target):
                 replace_folder(self.registry.download(version, Path(scratch)), target)
+        if not version and target.exists():
+            print(f"note: the registry has no champion; {target} still holds an earlier one")
         return version.number if version else None
 
     def _settled(self, lock: RegistryLock) -> list[Event]:

@@ -1,5 +1,6 @@
 """The gate's checks of accuracy. They see validation images only."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from pipelines.evaluation.thresholds import (
 )
 from pipelines.params import Promote
 
+UNJUDGED_SHARE = 0.1
+
 
 class Check(NamedTuple):
     name: str
@@ -31,12 +34,20 @@ class Entrant(NamedTuple):
     found: list[Detections]
     thresholds: np.ndarray  # infinite for a class that it does not know
     budget: float
+    unjudged: int = 0
 
 
 def floor(ours: Entrant, truths: list[Truth], rules: Promote) -> Check:
     ap = resampled_ap(ours.found, truths, len(ours.thresholds), np.ones((1, len(truths)), int))
     ap50, detail = np.nanmean(ap[..., 0]), f"at least {100 * rules.min_ap50:.1f} (promote.min_ap50)"
     return Check("AP50 floor", bool(ap50 >= rules.min_ap50), f"{100 * ap50:.1f}", "", detail)
+
+
+def judged(ours: Entrant, theirs: Entrant | None) -> Check:
+    """Its scores would mean little if a line had to review the images anyway."""
+    most = (theirs.unjudged if theirs else 0) + math.ceil(UNJUDGED_SHARE * len(ours.found))
+    counts = str(ours.unjudged), str(theirs.unjudged) if theirs else ""
+    return Check("images it cannot judge", ours.unjudged <= most, *counts, f"at most {most}")
 
 
 class Comparison:

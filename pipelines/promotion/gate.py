@@ -15,7 +15,7 @@ from pcb_models.inspection.runtime import load_network
 from pcb_models.inspection.tiling import Network
 from pipelines.evaluation.running import Exam
 from pipelines.params import Promote
-from pipelines.promotion.checks import Check, Comparison, Entrant, floor
+from pipelines.promotion.checks import Check, Comparison, Entrant, floor, judged
 
 TIMED_IMAGES, TIMED_ROUNDS = 3, 3
 
@@ -36,8 +36,10 @@ class Model:
     def enter(self, exam: Exam) -> Entrant:
         bundle = self.bundle
         thresholds = [bundle.thresholds.get(name, math.inf) for name in exam.dataset.classes]
-        found = exam.sit(self.network, bundle.preprocessing, bundle.classes)
-        return Entrant(found, np.array(thresholds), bundle.escape_budget)
+        found, unjudged = exam.sit(
+            self.network, bundle.preprocessing, bundle.classes, bundle.limits
+        )
+        return Entrant(found, np.array(thresholds), bundle.escape_budget, unjudged)
 
 
 def run_gate(challenger: Model, champion: Model | None, exam: Exam, rules: Promote) -> list[Check]:
@@ -53,11 +55,12 @@ def run_gate(challenger: Model, champion: Model | None, exam: Exam, rules: Promo
         return checks
 
     ours, truths = challenger.enter(exam), exam.truths
-    checks.append(floor(ours, truths, rules))
-    if champion:
+    theirs = champion.enter(exam) if champion else None
+    checks += [judged(ours, theirs), floor(ours, truths, rules)]
+    if champion and theirs:
         checks += _classes(challenger.bundle.classes, champion.bundle.classes)
         names = list(exam.dataset.classes)
-        checks += Comparison(ours, champion.enter(exam), truths, names, rules).checks()
+        checks += Comparison(ours, theirs, truths, names, rules).checks()
     challenger.parity = challenger.parity or _parity(challenger, exam)
     return [*checks, _latency(models, exam, rules), challenger.parity]
 

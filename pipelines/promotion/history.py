@@ -49,17 +49,14 @@ def true_history(tags: dict[str, str], champion: int | None) -> list[Event]:
     return events
 
 
-def predecessor(events: list[Event]) -> int | None:
-    """Where a rollback leads. A second one goes further back, not forward again."""
+def predecessors(events: list[Event]) -> list[int]:
+    """Where rollbacks lead, nearest first. Going back by hand counts as one."""
     line: list[int | None] = []
     for event in events:
-        if event.action == "rolled back":
-            line.pop()
-            while line and line[-1] != event.version:
-                line.pop()
-        else:
-            line.append(event.version)
-    return next((v for v in reversed(line[:-1]) if v not in (None, line[-1])), None)
+        if event.action in ("rolled back", "moved by hand") and event.version in line:
+            del line[line.index(event.version) :]
+        line = [*(version for version in line if version != event.version), event.version]
+    return [version for version in reversed(line[:-1]) if version is not None]
 
 
 def withdrawn(events: list[Event]) -> set[str | None]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from pcb_models.errors import InputError
 from pcb_models.formats import file_digest, json_digest, write_json
@@ -23,6 +24,10 @@ BUNDLE = "data/bundle"  # where MLflow puts it in the model's folder
 UNFUSED = "training.safetensors"  # beside it, to fine-tune from
 # Not ours to vouch for: a version's number, and what MLflow and Python add when they load it.
 ADDED_LATER = {REGISTERED, "registered_model_meta", "__pycache__"}
+
+
+class Damaged(InputError):
+    """A version is gone or has changed, as opposed to out of reach for now."""
 
 
 class Version(NamedTuple):
@@ -57,7 +62,7 @@ class Registry:
     def get(self, number: int) -> Version:
         with unless_overtaken():
             return _version(self.client.get_model_version(self.name, str(number)))
-        raise InputError(f"{self.name} has no version {number}")
+        raise Damaged(f"{self.name} has no version {number}")
 
     def with_alias(self, alias: str) -> Version | None:
         # Asking for a missing alias gives the same error as a bad request, so list them instead.
@@ -80,7 +85,7 @@ class Registry:
             package(folder, model := Path(scratch, "model"))
             shutil.copyfile(unfused, (model / BUNDLE).with_name(UNFUSED))
             files = folder_digest(model)
-            source = run.upload(model, place := f"model-{files[:12]}")
+            source = run.upload(model, f"model-{files[:12]}")
             tags = tags | {
                 "format": FORMAT,
                 BUNDLE_TAG: bundle.identity,
@@ -95,10 +100,18 @@ class Registry:
                 with unless_overtaken():
                     self.client.create_registered_model(self.name)
                 create = self.client.create_model_version
-                version = _version(create(self.name, source, run.id, texts, None, description))
-            self._stamp(version, stamp := Path(scratch, "stamp"))
-            run.upload(stamp, f"{place}/{BUNDLE}")
-        return version
+                return _version(create(self.name, source, run.id, texts, None, description))
+
+    def sign(self, version: Version) -> None:
+        """Adds its number to its files, for `mlflow.pyfunc` to report."""
+        if "signed" not in version.tags:
+            with tempfile.TemporaryDirectory() as scratch:
+                self._stamp(version, Path(scratch))
+                source = relocated(self.workspace, version.source)
+                get_artifact_repository(source, self.client.tracking_uri).log_artifacts(
+                    scratch, BUNDLE
+                )
+            self.tag(version, signed="true")
 
     def set_alias(self, alias: str, number: int) -> None:
         self.client.set_registered_model_alias(self.name, alias, str(number))
@@ -123,9 +136,10 @@ class Registry:
             Bundle.read(folder / BUNDLE)
         except (MlflowException, OSError, InputError) as error:
             cause = str(error).replace(f"{folder}/", "")
-            raise InputError(f"{label}: cannot be read from {version.source}: {cause}") from None
+            kind = Damaged if isinstance(error, InputError) else InputError
+            raise kind(f"{label}: cannot be read from {version.source}: {cause}") from None
         if folder_digest(folder) != version.tags.get(FILES_TAG):
-            raise InputError(f"{label}: the files at {version.source} are not those registered")
+            raise Damaged(f"{label}: the files at {version.source} are not those registered")
         self._stamp(version, folder / BUNDLE)
         return folder / BUNDLE
 

@@ -43,14 +43,16 @@ def _score(
     workspace: Workspace, bundle: Bundle, exam: Exam, params: Params
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     network, started = onnx_network(workspace.bundle / ONNX, threads=1), time.perf_counter()
-    found, truths = exam.sit(network, bundle.preprocessing, bundle.classes), exam.truths
+    found, unjudged = exam.sit(network, bundle.preprocessing, bundle.classes, bundle.limits)
+    truths = exam.truths
     speed = round(len(found) / (time.perf_counter() - started), 1)
     thresholds = np.array([bundle.thresholds[name] for name in bundle.classes])
     figures, precision = measure(found, truths, bundle.thresholds, params.evaluate.sizes)
     point = operating_point(found, truths, bundle.thresholds, bundle.escape_budget)
     groups, boards = by_boards(exam, found, thresholds)
     confusion, mistakes = cases(exam, found, thresholds)
-    return figures | groups | {"frames_per_second": speed, "operating_point": point}, {
+    more = {"unjudged_images": unjudged, "frames_per_second": speed, "operating_point": point}
+    return figures | groups | more, {
         "precision": precision.round(4).tolist(),
         "trade_off": trade_off(found, truths, len(thresholds)),
         "confusion": confusion.tolist(),

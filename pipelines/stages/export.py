@@ -1,5 +1,7 @@
 """Reparameterizes the trained model and writes its bundle, once the boxes prove the same."""
 
+from typing import Any
+
 import numpy as np
 from safetensors.torch import load_file
 
@@ -9,8 +11,8 @@ from pcb_models.detector import Detector, as_network
 from pcb_models.export import check_parity, load_fused, write_onnx
 from pcb_models.formats import file_digest
 from pcb_models.inspection.bundle import CARD, ONNX, TRAINED_ON, WEIGHTS, Bundle
+from pcb_models.inspection.quality import Limits, quality
 from pcb_models.inspection.runtime import onnx_network
-from pcb_models.inspection.sharpness import blur, blur_limit
 from pcb_models.inspection.tiling import pad_to
 from pcb_models.layers.conv import fused
 from pcb_models.training.checkpoint import packed
@@ -22,10 +24,11 @@ from pipelines.evaluation.runtimes import Trial, add_runtimes
 from pipelines.evaluation.thresholds import fit_thresholds
 from pipelines.params import Params
 from pipelines.training import record as trained
+from pipelines.training.lineage import lineage
 from pipelines.workspace import Workspace
 
 PARITY_SHAPES = ((640, 640), (256, 448), (416, 160))
-SAMPLED_IMAGES = 200  # of the training set, for the usual sharpness
+SAMPLED_IMAGES = 200  # of the training set, for the usual sharpness and contrast
 
 
 def run(workspace: Workspace, params: Params) -> None:
@@ -50,7 +53,7 @@ def run(workspace: Workspace, params: Params) -> None:
         Exam(dataset, dataset.on("validation"), workspace.data),
         params.export.escape_budget,
     )
-    found = exam.sit(network, steps, classes)
+    found = exam.sit(network, steps, classes).found
     thresholds = fit_thresholds(found, exam.truths, len(classes), budget)
     train = read_shards(workspace.prepared / "train")
     train = train[:: -(-len(train) // SAMPLED_IMAGES)]
@@ -70,17 +73,26 @@ def run(workspace: Workspace, params: Params) -> None:
         preprocessing=steps,
         thresholds=dict(zip(classes, thresholds.tolist(), strict=True)),
         escape_budget=budget,
-        most_blur=_most_blur(train, 3 if steps.colour else 1),
-        lineage=record.lineage | {"run": record.identity, "step": record.best_step},
+        limits=_limits(train, 3 if steps.colour else 1),
+        lineage=_lineage(workspace, record),
         parity=parity | passed,
         left_out=left_out,
         digests={f.name: file_digest(f) for f in sorted(folder.iterdir()) if f.name != CARD},
     ).write(folder)
 
 
-def _most_blur(examples: list[Example], planes: int) -> float:
+def _lineage(workspace: Workspace, record: trained.Record) -> dict[str, Any]:
+    """Reused weights may be older than the data and the code that made their thresholds."""
+    then = {f"trained_{key}": record.lineage[key] for key in ("data_hash", "commit")}
+    now = lineage(workspace, record.lineage["generated_data"])
+    return record.lineage | now | then | {"run": record.identity, "step": record.best_step}
+
+
+def _limits(examples: list[Example], planes: int) -> Limits:
     pictures = (p for e in examples for p in np.dsplit(e.pixels, e.pixels.shape[2] // planes))
-    return blur_limit([blur(picture if planes == 3 else picture[..., 0]) for picture in pictures])
+    return Limits.beyond(
+        [quality(picture if planes == 3 else picture[..., 0]) for picture in pictures]
+    )
 
 
 def _parity_images(examples: list[Example]) -> list[np.ndarray]:

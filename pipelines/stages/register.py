@@ -28,5 +28,6 @@ def run(workspace: Workspace, params: Params) -> None:
             workspace.bundle, unfused, tracked, bundle.lineage | scores, bundle.name + data
         )
         print(f"registered version {version.number} of {registry.name}")
+    registry.sign(version)
     registry.set_alias("challenger", version.number)
     write_json(workspace.registered, {"name": registry.name, "version": version.number})

@@ -27,7 +27,6 @@ def run(workspace: Workspace, params: Params) -> None:
     )
     page = pages.get_template("page.html").render(
         bundle=bundle,
-        record=record,
         decision=read_json(workspace.decision),
         metrics=metrics,
         analysis=analysis,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from pcb_models.errors import InputError
-from pipelines.params import PLACEMENT
+from pipelines.params import PLACEMENT, Params
 
 Values = dict[str, Any]  # by keys such as "train.crop"
 
@@ -19,14 +19,16 @@ NUMBER = r"\s*(-?\d+(?:\.\d+)?(?:[eE]-?\d+)?)\s*"
 class Range(NamedTuple):
     low: float
     high: float
-    whole: bool
+    step: int  # 0 for any number
 
     def draw(self, rng: random.Random) -> float:
         """Evenly in the logarithm, where the range spans a factor of ten."""
-        low, high, whole = self
+        low, high, step = self
         wide = low > 0 and high / low > 9.99
         value = low * (high / low) ** rng.random() if wide else rng.uniform(low, high)
-        return round(value) if whole else min(high, max(low, float(f"{value:.3g}")))
+        if step:
+            return step * min(int(high // step), max(math.ceil(low / step), round(value / step)))
+        return min(high, max(low, float(f"{value:.3g}")))
 
 
 def parse_space(texts: list[str]) -> dict[str, Range | list[Any]]:
@@ -41,14 +43,21 @@ def parse_space(texts: list[str]) -> dict[str, Range | list[Any]]:
             raise InputError(f"{text}: this setting has no effect on validation AP")
         if (key := f"{section}.{name}") in space:
             raise InputError(f"{text}: {key} is given twice")
-        space[key] = _values(text, values)
+        space[key] = _values(text, values, _step(section, name))
     return space
 
 
-def _values(text: str, values: str) -> Range | list[Any]:
+def _step(section: str, name: str) -> int:
+    """What a setting that takes whole numbers must be a multiple of; else 0."""
+    fields = Params.model_json_schema()["$defs"].get(section.title(), {}).get("properties", {})
+    kinds = fields.get(name, {}).get("anyOf", [fields.get(name, {})])
+    return next((kind.get("multipleOf", 1) for kind in kinds if kind.get("type") == "integer"), 0)
+
+
+def _values(text: str, values: str, step: int) -> Range | list[Any]:
     if ends := re.fullmatch(rf"{NUMBER}\.\.{NUMBER}", values):
         low, high = sorted(map(float, ends.groups()))
-        return Range(low, high, all(end.lstrip("-").isdigit() for end in ends.groups()))
+        return Range(low, high, step)
     try:
         return yaml.safe_load(f"[{values}]")
     except yaml.YAMLError:

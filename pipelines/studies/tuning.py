@@ -26,6 +26,11 @@ class Outcome(BaseModel):
     problem: str | None
 
     @property
+    def crashed(self) -> bool:
+        """For want of memory, a node or the store; which says nothing of its settings."""
+        return bool(self.problem) and "diverged" not in str(self.problem)
+
+    @property
     def ap(self) -> float:
         return max((row.get("validation/ap", 0) for row in self.history), default=0)
 

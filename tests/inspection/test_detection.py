@@ -10,6 +10,7 @@ from pcb_models.inspection import merging
 from pcb_models.inspection.examining import Findings, examine, judge
 from pcb_models.inspection.merging import Detections, merge
 from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.inspection.quality import Limits
 from pcb_models.inspection.tiling import detect
 
 
@@ -80,11 +81,13 @@ def test_what_cannot_be_judged_never_passes():
     def verdict(image, reference, needed=True):
         steps = Preprocessing(False, needed)
         golden = None if reference is None else steps.golden(reference)
-        return judge(examine(blobs, steps, image, golden, 1.5), np.array([0.5])).verdict
+        return judge(examine(blobs, steps, image, golden, Limits(1.5, 60)), np.array([0.5])).verdict
 
     assert verdict(image, image) == verdict(image, None, needed=False) == "pass"
     assert verdict(image, None) == verdict(image, other) == "review"
     assert verdict(image * 0, None, needed=False) == "review"
+    assert verdict(image // 4 + 90, image) == "review"  # glare
+    assert verdict(image, image // 4) == "pass"  # a dim reference is relit
     for blurred in (cv2.GaussianBlur(image, (0, 0), 2.5), cv2.blur(image, (9, 1))):
         assert verdict(blurred, image) == verdict(image, blurred) == "review"
         assert verdict(blurred, None, needed=False) == "review"

@@ -55,3 +55,12 @@ def test_an_absurd_size_is_refused_by_the_header_alone(tmp_path):
     (tmp_path / "huge.bmp").write_bytes(content)
     with pytest.raises(InputError, match=r"huge.bmp: 25000×25000 pixels are over the limit"):
         read_image(tmp_path / "huge.bmp")
+
+
+def test_a_second_page_is_not_ignored(tmp_path):
+    page = np.zeros((8, 8), np.uint8)
+    cv2.imwritemulti(str(tmp_path / "preview.tif"), [page, page[:4, :4].copy()])
+    cv2.imwritemulti(str(tmp_path / "two.tif"), [page, page])
+    assert read_image(tmp_path / "preview.tif").shape == (8, 8)
+    with pytest.raises(InputError, match="has several pages"):
+        read_image(tmp_path / "two.tif")

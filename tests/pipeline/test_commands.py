@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from running import SCRIPTS, run
 
+from pcb_models.errors import InputError
 from pcb_models.formats import file_digest
 from pcb_models.inspection.bundle import Bundle
 from pcb_models.inspection.images import read_image, write_image
@@ -124,3 +125,11 @@ def test_heatmap(workspace):
         "data/references",
     )
     assert read_image(workspace / "board000_0.jpg.heat.png").shape == (160, 192, 3)
+
+
+def test_edited_thresholds_and_frames_that_are_none_never_pass(workspace):
+    assert Inspector("release").inspect(None, "data/references/board000.jpg").verdict == "review"
+    card = json.loads((file := workspace / "release/model.json").read_text())
+    file.write_text(json.dumps(card | {"thresholds": dict.fromkeys(card["classes"], 2)}))
+    with pytest.raises(InputError, match="has been edited"):
+        Inspector("release")

@@ -139,7 +139,7 @@ def test_rollback_and_moves_by_hand_last(line):
         promotion.rollback(HERE, None)
 
     line.registry.set_alias("champion", 2)
-    assert line.repro()[1] in (2, 3)
+    assert line.repro() == ("promoted", 3)  # someone has put these weights back
     line.registry.set_alias("champion", 1)
     (HERE.release / "model.onnx").write_text("damaged")
     assert line.repro() == ("withdrawn", 1)
@@ -152,6 +152,15 @@ def test_rollback_and_moves_by_hand_last(line):
     assert (event["data_hash"], event["commit"]) == (lineage["data_hash"], lineage["commit"])
     assert event["reason"] == "too many false calls"
     assert "@" in event["who"]
+
+
+def test_a_rollback_passes_over_what_was_withdrawn_or_deleted(line):
+    for version in range(1, 5):
+        line.champion.move(line.champion.history(), "promoted", line.register(nudge=version), "")
+    line.registry.set_alias("champion", 3)
+    line.registry.client.delete_model_version(line.name, "2")
+    promotion.rollback(HERE, None)
+    assert line.story()[-2:] == [("moved by hand", 3), ("rolled back", 1)]
 
 
 def test_a_refusal_fails_the_command_and_force_needs_whole_files(line, mlflow_server):

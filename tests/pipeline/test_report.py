@@ -3,11 +3,13 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 from selenium import webdriver
 from selenium.webdriver.support.select import Select
 
+from pcb_models.inspection.bundle import Bundle
 from pipelines.params import Params
 from pipelines.services.tracking import connect
 from pipelines.stages import report
@@ -45,11 +47,13 @@ def test_the_report_shows_every_mistake_and_keeps_markup_as_text(workspace, brow
     for path in (
         HERE.analysis,
         HERE.manifest,
-        HERE.bundle / "model.json",
         HERE.reports / "metrics.json",
     ):
         text = path.read_text().replace(json.dumps(name), json.dumps(MARKUP))
         path.write_text(text.replace(json.dumps(file), json.dumps("images/<i>\"'.jpg")))
+    bundle = Bundle.read(HERE.bundle)
+    renamed = {MARKUP if old == name else old: value for old, value in bundle.thresholds.items()}
+    replace(bundle, classes=list(renamed), thresholds=renamed).write(HERE.bundle)
     report.run(HERE, Params())
     browser.get((workspace / "reports/report.html").as_uri())
 

@@ -70,7 +70,7 @@ def test_review_corrections_and_fine_tuning(workspace, offline):
     changes = json.loads(run(workspace, "dvc", "metrics", "diff", "--json").output)
     assert changes["reports/metrics.json"]["train.steps"] == {"old": 120, "new": 10, "diff": -110}
     plots = json.loads(run(workspace, "dvc", "plots", "diff", "--json").output)["data"]
-    assert [plot["revisions"] for [plot] in plots.values()] == [["HEAD", "workspace"]] * 5
+    assert [plot["revisions"] for [plot] in plots.values()] == [["workspace", "HEAD"]] * 5
     assert "<b>" not in str(plots)
 
     commit(workspace, "Fine-tuned")

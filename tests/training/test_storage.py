@@ -46,12 +46,15 @@ def test_threads_and_room():
 @given(st.integers(0, 1000))
 def test_drawn_values_lie_in_their_ranges(seed):
     space = parse_space(
-        ["train.learning_rate=1e-3..0.03", "train.steps=9..5", "train.crop=auto,96"]
+        ["train.learning_rate=1e-3..0.03", "train.plain_share=0..1", "train.crop=70..170"]
     )
     trials = draw_trials(space, 6, seed)
     assert len({str(trial) for trial in trials}) == 6
-    for rate, steps, crop in (trial.values() for trial in trials):
-        assert (0.001 <= rate <= 0.03, steps in range(5, 10), crop in ("auto", 96)) == (True,) * 3
+    for rate, share, crop in (trial.values() for trial in trials):
+        assert 0.001 <= rate <= 0.03
+        assert crop in (96, 128, 160)
+        assert 0 <= share <= 1
+    assert len({trial["train.plain_share"] for trial in trials}) > 2
 
 
 @pytest.mark.parametrize("text", ["steps=3", "split.seed=1,2", "train.workers=1,2", "train.crop=["])
