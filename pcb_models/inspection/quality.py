@@ -49,7 +49,7 @@ class Limits:
     @classmethod
     def beyond(cls, usual: Sequence[Quality]) -> "Limits":
         """Clearly beyond nearly all of the pictures that a model was trained on."""
-        blurs, contrasts = np.array([q for q in usual if q.contrast >= BLANK] or [(0, 0)]).T
+        blurs, contrasts = np.array([q for q in usual if q.contrast >= BLANK] or [Quality(0, 0)]).T
         blur = math.hypot(1.2 * np.percentile(blurs, 98), 1.2)
         contrast = max(BLANK, CONTRAST_SHARE * np.percentile(contrasts, 2))
         return cls(round(blur, 2), round(float(contrast)))

@@ -30,7 +30,7 @@ def nearest(candidates: list[Path], to: Path) -> Path:
     """Of files with one name, the one that shares most folder names with a path."""
 
     def shared(path: Path) -> int:
-        return len(set(path.parts[:-1]) & set(to.parts[:-1]))
+        return len(set(map(name_key, path.parts[:-1])) & set(map(name_key, to.parts[:-1])))
 
     best, *others = sorted(candidates, key=shared, reverse=True)
     if others and shared(others[0]) == shared(best):

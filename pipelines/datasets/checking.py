@@ -41,6 +41,12 @@ def check_images(root: Path, dataset: Dataset) -> None:
     thumbnails = np.array([seen[image.file][3] for image in dataset.images])
     for image, original in find_copies(root, dataset.images, thumbnails):
         problems.add("duplicate-image", f"{root / image.file}: is a copy of {original.file}")
+    boards: dict[str, str] = {}  # by reference, which a later delivery may bring again
+    for image in dataset.images:
+        if image.reference_sha256 and image.board:
+            boards.setdefault(image.reference_sha256, image.board)
+        if image.delivery:
+            image.board = boards.get(image.reference_sha256 or "", image.board)
     find_boards(dataset.images, thumbnails)
     for name in dataset.unlabelled:
         problems.add("unlabelled-image", f"{root / name}: has no labels")
@@ -84,20 +90,17 @@ def _check_boxes(root: Path, image: Image, size: tuple[int, ...], problems: Prob
 def _take_corrections(root: Path, dataset: Dataset) -> None:
     """Later labels of the same picture replace its earlier ones. It keeps its name and side."""
     known: dict[str, list[Image]] = defaultdict(list)
-    images, corrected = [], 0
+    images = []
     for image in dataset.images:
         if earlier := [other for other in known[image.sha256] if other.delivery < image.delivery]:
-            corrected += 1
+            message = f"{root / earlier[0].file}: has new labels in {image.source}"
+            dataset.problems.add("replaced-labels", message)
             for other in earlier:
                 other.boxes, other.source = image.boxes, image.source
         else:
             known[image.sha256].append(image)
             images.append(image)
     dataset.images = images
-    if corrected:
-        dataset.problems.add(
-            "assumed", f"{root}: added labels replace earlier ones {corrected} times"
-        )
 
 
 def check_classes(root: Path, dataset: Dataset) -> None:

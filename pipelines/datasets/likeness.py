@@ -13,6 +13,7 @@ SIDE = 64
 COPY_LEVELS = 32  # the most by which a pixel of a re-encoded copy differs, once smoothed
 BOARD_SIDE, SAME_BOARD = 24, 0.75  # the correlation of the coarse structure
 BLOCK = 1024
+MOST_ALIKE, DECODED = 500, 2  # of many scans of one board, only the nearest are compared in full
 
 
 def thumbnail(image: np.ndarray) -> np.ndarray:
@@ -55,14 +56,14 @@ def _alike(
     marks: np.ndarray, columns: np.ndarray, number: int, near: np.ndarray, tolerance: float
 ) -> Iterator[int]:
     """Where one candidate differs most, most others differ too, so few are compared in full."""
-    own, tried = marks[number].astype(np.int16), 0
-    while len(near) and tried < 3:  # many clean scans of one board would all have to be decoded
+    own, alike = marks[number].astype(np.int16), dict[int, int]()
+    while len(near) and len(alike) < MOST_ALIKE:
         differences = np.abs(marks[near[-1]] - own)
         if differences[place := differences.argmax()] <= tolerance:
-            yield near[-1]
-            near, tried = near[:-1], tried + 1
+            alike[near[-1]], near = np.square(differences, dtype=int).sum(), near[:-1]
         else:
             near = near[np.abs(columns[place, near] - own[place]) <= tolerance]
+    yield from sorted(alike, key=alike.__getitem__)[:DECODED]
 
 
 def _same_picture(root: Path, *pair: Image) -> bool:

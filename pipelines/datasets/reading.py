@@ -1,7 +1,9 @@
 """From a user's folder to a checked data set."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
+
+import numpy as np
 
 from pcb_models.errors import InputError
 from pcb_models.inspection.images import list_files
@@ -48,10 +50,10 @@ def read_labels(root: Path, pattern: Pattern | None = None) -> Dataset:
     for file in files:
         parts = file.parts[len(root.parts) :]
         deliveries[parts[1] if parts[0] == ADDED and parts[2:] else ""].append(file)
-    dataset, folder = Dataset({}, []), None
+    dataset, folders = Dataset({}, []), list[Folder]()
     for number, name in enumerate(sorted(deliveries)):
-        folder = Folder(root, deliveries[name], dataset.problems, folder)
-        for part in _read_delivery(folder):
+        folders.append(Folder(root, deliveries[name], dataset.problems, *folders[-1:]))
+        for part in _read_delivery(folders[-1]):
             for image in part.images:
                 image.delivery = number
             dataset.images += part.images
@@ -65,8 +67,18 @@ def read_labels(root: Path, pattern: Pattern | None = None) -> Dataset:
         )
         dataset.problems.add("no-labels", f"{root}: {cause}")
     dataset.images.sort(key=lambda image: (image.delivery, image.file))
-    pair_references(Folder(root, files, dataset.problems), dataset, pattern)
+    if folders[1:]:
+        _keep_first_split(dataset.images)
+    pair_references(folders, dataset, pattern)
     return dataset
+
+
+def _keep_first_split(images: list[Image]) -> None:
+    """A folder that is added later, and happens to be called "test", must not redraw the split."""
+    own = {image.side for image in images if not image.delivery}
+    for image in images:
+        if len(own) < 2 or image.side not in own:
+            image.side = None
 
 
 def _read_delivery(folder: Folder) -> list[Dataset]:
@@ -97,10 +109,11 @@ def _once_each(folder: Folder, images: list[Image]) -> list[Image]:
 
 
 def _compare(root: Path, kept: Image, other: Image, name: str, problems: Problems) -> None:
-    def sizes(image: Image) -> list[int]:
-        return sorted(Counter(box.name for box in image.boxes).values())
-
-    if sizes(kept) == sizes(other):
+    ours, theirs = (sorted(image.boxes, key=lambda box: (box.name, box)) for image in (kept, other))
+    same = [box.name for box in ours] == [box.name for box in theirs]
+    if same and not (kept.in_shares or other.in_shares):
+        same = np.allclose([box[:4] for box in ours], [box[:4] for box in theirs], atol=1.5)
+    if same:
         problems.add("assumed", f"{root}: its {name} files repeat other labels, and are not used")
     else:
         sources = f"{kept.source} and {other.source}"

@@ -29,6 +29,8 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
     # A share is of all that we divide; a set's own test images do not enlarge its validation.
     wanted = {side: share * len(free) for side, share in missing.items()}
 
+    # Images that were drawn to a side stay there, even if the data now brings that side itself.
+    stays = {i.sha256 for i in free if i.side is None} & ledger.keys()
     groups = _by_board(free)
     if len(groups) <= len(missing):
         dataset.problems.add(
@@ -54,7 +56,7 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
     for group in new:
         _place(group, "train", counts)
     for image in free:  # even where a board has been regrouped, an image stays where it was
-        if ledger.get(image.sha256) in (*missing, "train"):
+        if image.sha256 in stays or ledger.get(image.sha256) in (*missing, "train"):
             image.side = ledger[image.sha256]
     _keep_copies_out(dataset)
 

@@ -1,6 +1,6 @@
 """An exported network over labelled images, by the code that `pcb predict` runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +31,13 @@ class Exam:
     @property
     def truths(self) -> list[Truth]:
         return [Truth(*self.dataset.arrays(image)) for image in self.images]
+
+    def without(self, trained_on: set[str]) -> "Exam":
+        """Leaves out the images with these digests, and their copies."""
+        pictures = {image.original for image in self.dataset.images if image.sha256 in trained_on}
+        return replace(
+            self, images=[image for image in self.images if image.original not in pictures]
+        )
 
     def sit(
         self, network: Network, steps: Preprocessing, classes: list[str], limits: Limits = NO_LIMITS

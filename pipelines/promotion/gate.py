@@ -1,6 +1,5 @@
 """Whether a challenger may replace the champion. Both are scored afresh, as exported."""
 
-import dataclasses
 import math
 import time
 from functools import cached_property
@@ -46,11 +45,8 @@ def run_gate(challenger: Model, champion: Model | None, exam: Exam, rules: Promo
     checks = _origins(challenger, champion, exam) if champion else []
     champion = None if checks else champion
     models = [challenger, champion] if champion else [challenger]
-    trained = set().union(*(model.trained_on for model in models))
-    pictures = {image.original for image in exam.dataset.images if image.sha256 in trained}
-    unseen = [image for image in exam.images if image.original not in pictures]
-    seen, exam = len(exam.images) - len(unseen), dataclasses.replace(exam, images=unseen)
-    checks.append(_data(models, exam, seen))
+    whole, exam = exam, exam.without(set().union(*(model.trained_on for model in models)))
+    checks.append(_data(models, exam, len(whole.images) - len(exam.images)))
     if not checks[-1].passed:
         return checks
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pcb_models.errors import InputError
 from pcb_models.formats import write_json
 from pcb_models.inspection.bundle import ONNX, Bundle
 from pcb_models.inspection.runtime import onnx_network
@@ -22,13 +23,18 @@ from pipelines.workspace import Workspace
 def run(workspace: Workspace, params: Params) -> None:
     bundle, record = Bundle.read(workspace.bundle), Record.read(workspace.trained)
     dataset, analysis = read_manifest(workspace.manifest), {}
+    trained_on = bundle.trained_on(workspace.bundle)
     metrics: dict[str, Any] = {
         "generated_data": dataset.generated,
         "model": bundle.counts,
         "train": {"seconds": round(record.seconds, 1), "steps": record.settings["train.steps"]},
     }
     for side in ("validation", "test"):
-        exam = Exam(dataset, dataset.on(side), workspace.data)
+        exam = Exam(dataset, dataset.on(side), workspace.data).without(trained_on)
+        if not any(image.boxes for image in exam.images):
+            raise InputError(f"the model of train.init has trained on the whole {side} split")
+        if seen := len(dataset.on(side)) - len(exam.images):
+            print(f"note: {seen} {side} images are left out, for train.init has trained on them")
         metrics[side], analysis[side] = _score(workspace, bundle, exam, params)
         ap, ap50 = (100 * metrics[side][key] for key in ("ap", "ap50"))
         print(f"{side}: AP {ap:.1f}, AP50 {ap50:.1f}" + dataset.generated * " (generated boards)")

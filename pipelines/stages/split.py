@@ -5,6 +5,7 @@ from pcb_models.formats import read_versioned, write_json
 from pipelines.datasets.checking import check_sides
 from pipelines.datasets.manifest import read_manifest, write_manifest
 from pipelines.datasets.model import SIDES
+from pipelines.datasets.reading import ADDED
 from pipelines.datasets.splitting import split
 from pipelines.params import Params
 from pipelines.workspace import Workspace
@@ -14,14 +15,18 @@ FORMAT = 1
 
 def run(workspace: Workspace, params: Params) -> None:
     dataset, settings = read_manifest(workspace.ingested), params.split
+    renamed: dict[str | None, str] = {}
     for image in dataset.images:
         image.side = image.side if settings.keep_own else None
         if settings.board_pattern:
-            if not (match := settings.board_pattern.search(image.file)):
+            if match := settings.board_pattern.search(image.file):
+                renamed[image.board] = image.board = match[1 if match.re.groups else 0]
+            elif not image.file.startswith(f"{ADDED}/"):  # those keep the board that they look like
                 raise InputError(
                     f"{workspace.data / image.file}: split.board_pattern does not match"
                 )
-            image.board = match[1 if match.re.groups else 0]
+            elif image.board:
+                image.board = renamed.get(image.board, image.board)
 
     # Other settings ask for another split, so the ledger starts afresh.
     rules = settings.model_dump(mode="json")

@@ -1,6 +1,7 @@
 """The same labels come back from every tool's files."""
 
 import json
+import shutil
 import tempfile
 import unicodedata
 from pathlib import Path
@@ -173,3 +174,44 @@ def test_public_sets_are_read_or_refused_for_the_true_cause(public, name, images
         boxes,
     )
     assert {problem.kind for problem in dataset.problems.errors} == errors
+
+
+@pytest.mark.parametrize("lists", [True, False])
+def test_images_of_one_name_keep_their_labels_and_sides(tmp_path, lists):
+    for number, lot in enumerate(("lotA", "lotB")):
+        writing.pictures(tmp_path, {f"{lot}/1.png": ((40 + number, 40), [])})
+        writing.save(tmp_path / f"labels/{lot}/1.txt", f"{number} 0.5 0.5 0.2 0.2")
+    writing.save(tmp_path / "labels/lotA/classes.txt", "open")
+    writing.save(tmp_path / "labels/lotA/notes.txt", "the first lot")
+    writing.save(tmp_path / "camera.json", "// no JSON")
+    sides = "train: /gone/images/lotA\nval: images/lotB\n"
+    writing.save(tmp_path / "data.yaml", "names: [open, short]\n" + sides * (not lists))
+    if lists:
+        writing.save(tmp_path / "train2017.txt", "./images/lotA/1.png\nimages/lotA/2.png")
+        writing.save(tmp_path / "val2017.txt", "/old/images/lotB/1.png")
+    dataset = read_dataset(tmp_path)
+    found = [(image.file, image.boxes[0].name, image.side) for image in dataset.images]
+    assert found == [
+        ("images/lotA/1.png", "open", "train"),
+        ("images/lotB/1.png", "short", "validation"),
+    ]
+    assert ("line 2: no images/lotA/2.png" in str(dataset.problems)) == lists
+
+
+def test_references_that_went_through_the_tool_are_still_references(tmp_path):
+    labels = {"a_test.png": ONE["a.png"], "a_temp.png": ((100, 50), [])}
+    writing.pictures(tmp_path, labels)
+    writing.cvat(tmp_path, labels)
+    assert [image.reference for image in read_dataset(tmp_path).images] == ["images/a_temp.png"]
+
+
+def test_a_later_delivery_keeps_the_split_and_may_bring_a_reference_again(boards, tmp_path):
+    root = shutil.copytree(boards, tmp_path / "data")
+    added = root / "pcb-added/0001/ict_test"
+    labels = {"board000_9.png": ((192, 160), ONE["a.png"][1])}
+    writing.pictures(added, labels)
+    writing.labelme(added, labels)
+    shutil.copytree(boards / "references", added / "references")
+    new = read_dataset(root).images[-1]
+    assert (new.side, new.board) == (None, "board000")
+    assert new.reference == "pcb-added/0001/ict_test/references/board000.jpg"

@@ -14,8 +14,8 @@ from pipelines.datasets.model import Box, Dataset, Image, add_classes
 class _Image(BaseModel, coerce_numbers_to_str=True):
     id: str
     file_name: str
-    width: int = 0
-    height: int = 0
+    width: int | None = None
+    height: int | None = None
     reference: str | None = None
     board: str | None = None
 
@@ -46,10 +46,7 @@ FILE = TypeAdapter(_File)
 def read(folder: Folder) -> Dataset | None:
     dataset, parents = Dataset({}, []), set()
     for path, content in folder.jsons.items():
-        if (
-            isinstance(content, dict)
-            and len(content.keys() & _File.model_fields.keys() - {"info"}) > 1
-        ):
+        if _is_coco(content):
             with folder.problems.noting():
                 file = shaped(FILE, content, path)
                 ordered = sorted(file.categories, key=lambda category: category.id)
@@ -64,6 +61,14 @@ def read(folder: Folder) -> Dataset | None:
     empty = parents - {box.name for image in dataset.images for box in image.boxes}
     dataset.classes = {name: n for name, n in dataset.classes.items() if name not in empty}
     return dataset if dataset.images else None
+
+
+def _is_coco(content: object) -> bool:
+    """COCO's file of captions has images and annotations too."""
+    keys = content.keys() if isinstance(content, dict) else set()
+    if len(keys & {"images", "annotations", "categories"}) < 2:
+        return False
+    return "categories" in keys or "'caption'" not in str(content["annotations"])[:500]  # type: ignore[index]
 
 
 def _images(folder: Folder, path: Path, file: _File, names: dict[int, str]) -> list[Image]:
@@ -91,7 +96,7 @@ def _images(folder: Folder, path: Path, file: _File, names: dict[int, str]) -> l
     images, side = [], folder.side(path)
     for entry in file.images:
         with folder.problems.noting():
-            name, size = folder.image(entry.file_name, path), (entry.width, entry.height)
+            name, size = folder.image(entry.file_name, path), (entry.width or 0, entry.height or 0)
             reference = folder.image(entry.reference, path) if entry.reference else None
             images.append(
                 Image(name, boxes[entry.id], str(path), *size, reference, entry.board, side)

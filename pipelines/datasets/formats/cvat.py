@@ -36,7 +36,7 @@ def _image(folder: Folder, path: Path, entry: Element) -> Image:
     boxes = [_box(shape, place) for shape in entry if shape.tag != "tag"]
     width, height = (number(entry.get(key, "0"), f"{place}: {key}") for key in ("width", "height"))
     side = SIDE_WORDS.get(entry.get("subset", "").lower()) or folder.side(path)
-    return Image(folder.image(name, path), boxes, str(path), width, height, side=side)  # type: ignore[arg-type]
+    return Image(folder.image(name, path, side), boxes, str(path), width, height, side=side)  # type: ignore[arg-type]
 
 
 def _box(shape: Element, place: str) -> Box:

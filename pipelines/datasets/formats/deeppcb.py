@@ -18,13 +18,9 @@ def read(folder: Folder) -> Dataset | None:
     if not any(image.stem.lower().endswith("_test") for image in folder.images):
         return None
     # X.txt labels X_test.jpg. A few groups on their own come without the lists.
-    own = [
-        f for f in texts if folder.candidates(f"{f.stem}_test") and not folder.candidates(f.stem)
-    ]
-    lists = [file for file in texts if file.name.lower() in LISTS]
-    if not own and (
-        not lists or any(folder.candidates(file.stem) for file in texts) or folder.xmls
-    ):
+    own = [file for file in texts if folder.has(f"{file.stem}_test") and not folder.has(file.stem)]
+    lists = [file for file in texts if file.name.lower() in LISTS and _names_label_files(file)]
+    if not (own or lists):
         return None
     label_files, images = {str(file).casefold(): file for file in texts}, []
     for listing in lists:
@@ -37,6 +33,11 @@ def read(folder: Folder) -> Dataset | None:
             name, boxes = folder.image(f"{file.stem}_test", file), _boxes(file, folder.problems)
             images.append(Image(name, boxes, str(file)))
     return Dataset({name: number for number, name in enumerate(CLASSES, 1)}, images)
+
+
+def _names_label_files(listing: Path) -> bool:
+    with listing.open("rb") as file:
+        return b".txt" in file.read(4096).lower().replace(b"\0", b"")
 
 
 def _listed(folder: Folder, listing: Path, place: str, line: str, texts: dict[str, Path]) -> Image:

@@ -21,6 +21,7 @@ OF_THE_WHOLE_IMAGE = ("choices", "textarea", "rating", "number", "taxonomy", "re
 class _Result(BaseModel):
     id: str | int | None = None
     type: str
+    to_name: str = "image"
     original_width: int = 0
     original_height: int = 0
     value: dict[str, Any] = Field({})
@@ -57,22 +58,34 @@ TASK, REGION = TypeAdapter(_Task), TypeAdapter(_Region)
 def read(folder: Folder) -> Dataset | None:
     images = []
     for path, content in folder.jsons.items():
+        tasks: dict[str, _Task] = {}  # JSON-MIN has a row for each annotation of a task
+        places = {}
         for number, entry in enumerate(content if isinstance(content, list) else [], 1):
-            if isinstance(entry, dict) and entry.keys() & {"annotations", "annotation_id"}:
+            if isinstance(entry, dict) and ("annotations" in entry or entry.get("annotation_id")):
                 with folder.problems.noting():
-                    task = shaped(TASK, _in_full(entry), place := f"{path}, task {number}")
-                    images += _labelled(folder, path, place, task)
+                    place = f"{path}, task {number}"
+                    key = place if "annotations" in entry else str(entry.get("id", place))
+                    task = shaped(TASK, _in_full(entry, place), place)
+                    if tasks.setdefault(key, task) is not task:
+                        tasks[key].annotations += task.annotations
+                    places[key] = place
+        for key, task in tasks.items():
+            with folder.problems.noting():
+                images += _labelled(folder, path, places[key], task)
     return Dataset.of(images)
 
 
-def _in_full(task: dict[str, Any]) -> dict[str, Any]:
+def _in_full(task: dict[str, Any], place: str) -> dict[str, Any]:
     """JSON-MIN has each task's data and regions side by side."""
+    if "annotations" in task and "data" not in task:
+        raise InputError(f"{place}: has no 'data'; CreateML's format is not read, so save another")
     if "annotations" in task:
         return task
     regions = [r for v in task.values() if isinstance(v, list) for r in v if isinstance(r, dict)]
+    results = [region | {"type": "", "value": region} for region in regions]
     return {
         "data": task,
-        "annotations": [{"result": [r | {"type": "", "value": r} for r in regions]}],
+        "annotations": [{"result": results, "updated_at": task.get("updated_at")}],
     }
 
 
@@ -91,19 +104,23 @@ def _labelled(folder: Folder, path: Path, place: str, task: _Task) -> list[Image
             raise InputError(f"{place}: a {result.type} region is no labelled box or polygon")
     size = next(((r.original_width, r.original_height) for r in named), (0, 0))
     boxes = [_box(result, place) for result in named]
-    name = folder.image(_file_name(folder, task, place), path)
+    name = folder.image(
+        _file_name(folder, task, named[0].to_name if named else "image", place), path
+    )
     return [Image(name, boxes, str(path), *size, side=folder.side(path), in_shares=True)]
 
 
-def _file_name(folder: Folder, task: _Task, place: str) -> str:
-    """It may be a URL, and an upload's name begins with eight random digits."""
-    for text in (task.data.get("image"), *task.data.values()):
-        link = str(text).partition("?d=")[2] or str(text)
-        if forms := [form for form in (link, link.partition("?")[0]) if is_image(Path(form))]:
-            names = [forms[0], unquote(forms[0])]
-            names += [re.sub(r"(^|/)[0-9a-f]{8}-(?=[^/]*$)", r"\1", name) for name in names]
-            return next(filter(folder.candidates, names), names[-1])
-    raise InputError(f"{place}: its data names no image file")
+def _file_name(folder: Folder, task: _Task, field: str, place: str) -> str:
+    """It may be a URL."""
+    links = {key: str(text).partition("?d=")[2] or str(text) for key, text in task.data.items()}
+    links = {
+        key: link if is_image(Path(link)) else link.partition("?")[0] for key, link in links.items()
+    }
+    links = {key: link for key, link in links.items() if is_image(Path(link))}
+    if field not in links and len(links) != 1:
+        raise InputError(f"{place}: its data names {len(links)} images, and none is '{field}'")
+    link = re.sub(r"^\w+://", "/", links.get(field) or next(iter(links.values())))
+    return link if folder.has(link) else unquote(link)
 
 
 def _box(result: _Result, place: str) -> Box:

@@ -10,6 +10,7 @@ from pipelines.datasets.documents import shaped
 from pipelines.datasets.folder import Folder, class_name
 from pipelines.datasets.formats.shapes import around, ellipse
 from pipelines.datasets.model import Box, Dataset, Image
+from pipelines.datasets.problems import Fault
 
 
 class _Shape(BaseModel, coerce_numbers_to_str=True):
@@ -21,6 +22,7 @@ class _Shape(BaseModel, coerce_numbers_to_str=True):
 class _File(BaseModel):
     shapes: list[_Shape]
     imagePath: str = ""
+    imageData: str | None = None
     imageWidth: int | None = None
     imageHeight: int | None = None
 
@@ -39,10 +41,11 @@ def read(folder: Folder) -> Dataset | None:
 
 def _image(folder: Folder, path: Path, file: _File) -> Image:
     boxes = [_box(shape, f"{path}, shape {n}") for n, shape in enumerate(file.shapes, 1)]
-    # Renaming both files leaves imagePath stale, so the file's own name leads.
-    name = path.stem if folder.candidates(path.stem) else file.imagePath or path.stem
+    if file.imageData and not (folder.has(path.stem) or folder.has(file.imagePath)):
+        raise Fault("missing-image", f"{path}: its image is only embedded; put the file beside it")
+    name = folder.beside(path, file.imagePath)
     size = file.imageWidth or 0, file.imageHeight or 0
-    return Image(folder.image(name, path), boxes, str(path), *size, side=folder.side(path.parent))
+    return Image(name, boxes, str(path), *size, side=folder.side(path.parent))
 
 
 def _box(shape: _Shape, place: str) -> Box:

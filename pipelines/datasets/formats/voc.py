@@ -3,7 +3,7 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from pcb_models.inspection.references import name_key
+from pcb_models.errors import InputError
 from pipelines.datasets.documents import number
 from pipelines.datasets.folder import Folder, class_name
 from pipelines.datasets.model import Box, Dataset, Image
@@ -28,15 +28,16 @@ def read(folder: Folder) -> Dataset | None:
 
 
 def _image(folder: Folder, path: Path, root: Element) -> Image:
-    # Renaming an image and its XML leaves <filename> stale, so the file's own name leads.
-    name = path.stem if folder.candidates(path.stem) else root.findtext("filename") or path.stem
+    if root.find("object/polygon") is not None and root.find("object/bndbox") is None:
+        raise InputError(f"{path}: is LabelMe's XML, which is not read; export another format")
+    name = folder.beside(path, root.findtext("filename"))
     boxes = [_box(item, f"{path}, object {n}") for n, item in enumerate(root.findall("object"), 1)]
     width, height = (
         number(root.findtext(tag) or "0", f"{path}: <{tag}>")
         for tag in ("size/width", "size/height")
     )
-    side = folder.listed_sides.get(name_key(path.stem)) or folder.side(path.parent)
-    return Image(folder.image(name.strip(), path), boxes, str(path), width, height, side=side)  # type: ignore[arg-type]
+    side = folder.listed_sides.get(name) or folder.side(path.parent)
+    return Image(name, boxes, str(path), width, height, side=side)  # type: ignore[arg-type]
 
 
 def _box(item: Element, place: str) -> Box:

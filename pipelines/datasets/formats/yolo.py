@@ -1,35 +1,35 @@
 """YOLO: a text file for each image, with boxes or polygons in shares of its size."""
 
+import itertools
+import re
 from pathlib import Path
+from typing import Any
 
 from pcb_models.errors import InputError
-from pcb_models.inspection.references import name_key
 from pipelines.datasets import documents
-from pipelines.datasets.folder import SIDE_WORDS, Folder, class_name
+from pipelines.datasets.folder import SIDE_WORDS, Folder, class_name, listed_word
 from pipelines.datasets.formats.shapes import around
-from pipelines.datasets.model import Box, Dataset, Image
+from pipelines.datasets.model import Box, Dataset, Image, Side
 
 NAME_LISTS = ("classes.txt", "labels.txt", "predefined_classes.txt")
 MOST_SHARE = 1.5  # beyond this a value is in pixels, not a box over the edge
 
 
 def read(folder: Folder) -> Dataset | None:
-    texts = [f for f in folder.with_suffix(".txt") if f.stem.lower() not in SIDE_WORDS]
-    texts = [file for file in texts if file.name.lower() not in NAME_LISTS]
-    # Beside label files, one without an image is a label file too; elsewhere it is a README.
-    homes = {file.parent for file in texts if folder.candidates(file.stem)}
+    texts = [f for f in folder.with_suffix(".txt") if not listed_word(f) or folder.has(f.stem)]
     files = [
-        f for f in texts if f.parent in homes or "labels" in folder.relative(f).lower().split("/")
+        file for file in texts if file.name.lower() not in NAME_LISTS and _is_labels(folder, file)
     ]
-    files = [f for f in files if not f.stem.lower().startswith(("readme", "license", "licence"))]
     if not files:
         return None
-    names, images = _names(folder), []
+    settings = _settings(folder)
+    names, sides, images = _names(folder, settings), _folder_sides(settings), []
+    pose = any("kpt_shape" in content for content in settings.values())
     for file in files:
         with folder.problems.noting():
-            boxes = _boxes(folder, file, names)
-            side = folder.listed_sides.get(name_key(file.stem)) or folder.side(file.parent)
-            name = folder.image(file.stem, file)
+            boxes, name = _boxes(folder, file, names, pose), folder.image(file.stem, file)
+            side = folder.listed_sides.get(name) or folder.side(file.parent)
+            side = side or next(filter(None, map(sides.get, reversed(name.split("/")))), None)
             images.append(Image(name, boxes, str(file), side=side, in_shares=True))
     if names is None:
         if folder.earlier:
@@ -43,29 +43,57 @@ def read(folder: Folder) -> Dataset | None:
     return Dataset({name: number for number, name in sorted(names.items())}, images)
 
 
-def _names(folder: Folder) -> dict[int, str] | None:
-    found: dict[Path, dict[int, str]] = {}
-    for file in folder.with_suffix(".yaml", ".yml", ".names", ".txt"):
+def _is_labels(folder: Folder, file: Path) -> bool:
+    """It has an image, or reads like labels whose image is lost."""
+    with file.open("rb") as text:
+        return folder.has(file.stem) or bool(re.match(rb"\W*\d+(\s+[01]?\.\d+){4}", text.read(200)))
+
+
+def _settings(folder: Folder) -> dict[Path, dict[str, Any]]:
+    found = {}
+    for file in folder.with_suffix(".yaml", ".yml"):
         with folder.problems.noting():
-            if listed := _listed_names(file):
+            if isinstance(content := documents.yaml(file), dict) and "names" in content:
+                found[file] = content
+    return found
+
+
+def _folder_sides(settings: dict[Path, dict[str, Any]]) -> dict[str, Side]:
+    """By the last telling folder of each split's path in data.yaml. The rest is often dead."""
+    sides: dict[str, Side] = {}
+    for content, key in itertools.product(settings.values(), ("train", "test", "val")):
+        given = content.get(key)
+        for path in given if isinstance(given, list) else [given]:
+            parts = re.split(r"[/\\]", path) if isinstance(path, str) else []
+            if telling := [part for part in parts if part not in ("", ".", "..", "images")]:
+                sides.setdefault(telling[-1], SIDE_WORDS[key])
+    return sides
+
+
+def _names(folder: Folder, settings: dict[Path, dict[str, Any]]) -> dict[int, str] | None:
+    """labelImg leaves a list in each folder, as long as it had grown by then."""
+    found: dict[Path, dict[int, str]] = {}
+    lists = [f for f in folder.with_suffix(".txt") if f.name.lower() in NAME_LISTS]
+    for file in (*settings, *folder.with_suffix(".names", ".labels"), *lists):
+        with folder.problems.noting():
+            if listed := _listed_names(file, settings.get(file)):
                 found[file] = {number: class_name(name, file) for number, name in listed.items()}
-    first, *others = list(found) or [folder.root]
-    for other in others:
-        if found[other] != found[first]:
-            folder.problems.add("bad-labels", f"{other}: lists other classes than {first}")
-    return found.get(first)
+    longest = max(found, key=lambda file: len(found[file]), default=folder.root)
+    for file, names in found.items():
+        if not names.items() <= found[longest].items():
+            folder.problems.add("bad-labels", f"{file}: lists other classes than {longest}")
+    return found.get(longest)
 
 
-def _listed_names(file: Path) -> dict[int, object] | None:
-    if file.suffix.lower() == ".names" or file.name.lower() in NAME_LISTS:
+def _listed_names(file: Path, content: dict[str, Any] | None) -> dict[int, object] | None:
+    if content is None:
         listed = documents.lines(file)
         if listed and listed[-1][0] - listed[0][0] >= len(listed):
             raise InputError(
                 f"{file}: has a blank line among the names, so their numbers are unclear"
             )
         return dict(enumerate(name for _, name in listed))
-    content = documents.yaml(file) if file.suffix.lower() != ".txt" else None
-    names = content.get("names") if isinstance(content, dict) else None
+    names = content["names"]
     if isinstance(names, dict) and all(str(key).isdecimal() for key in names):
         names = {int(key): name for key, name in names.items()}
     elif isinstance(names, list):
@@ -77,17 +105,17 @@ def _listed_names(file: Path) -> dict[int, object] | None:
     return names
 
 
-def _boxes(folder: Folder, file: Path, names: dict[int, str] | None) -> list[Box]:
+def _boxes(folder: Folder, file: Path, names: dict[int, str] | None, pose: bool) -> list[Box]:
     boxes = []
     for number, line in documents.lines(file):
         with folder.problems.noting():
-            boxes.append(_box(line, f"{file}, line {number}", names))
+            boxes.append(_box(line, f"{file}, line {number}", names, pose))
     return boxes
 
 
-def _box(line: str, place: str, names: dict[int, str] | None) -> Box:
+def _box(line: str, place: str, names: dict[int, str] | None, pose: bool) -> Box:
     try:
-        label, *values = documents.numbers(line)
+        label, *values = documents.numbers(line)[: 5 if pose else None]  # keypoints follow
     except ValueError:
         label, values = 0.0, []
     if not (len(values) >= 4 and len(values) % 2 == 0 and label.is_integer() and label >= 0):
