@@ -23,7 +23,7 @@ train:
   init: null # fine-tune from a registered version: champion, 3 or models:/NAME/3
   steps: 1700 # updates of the weights; more take longer and score better
   epochs: null # if set, replaces steps
-  batch: auto # crops a step, over all workers; auto is larger on GPUs
+  batch: auto # crops a step, over all workers; on a GPU, auto grows with the data
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
   learning_rate: auto # Muon's, or SGD's in the paper recipe; auto is 0.01, with init 0.003
   plain_share: 0.4 # last share of the fast recipe, without zooms and flips; lower it if it overfits

@@ -54,11 +54,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="yolo-ums")
     parser.add_argument("--recipe", default="fast")
-    parser.add_argument("--batches", nargs="+", type=int, default=["auto"])
+    parser.add_argument("--batches", nargs="+", type=int, default=[24, 144, 288])
     parser.add_argument("--ways", nargs="*", choices=WAYS, default=list(WAYS))
     parser.add_argument("--yolo", help="Ultralytics' command")
     parser.add_argument("--profile", action="store_true", help="list the costliest kernels")
     arguments = parser.parse_args()
+    print(torch.cuda.get_device_name())
     print(f"| Batch | Way | First {FIRST} steps | Step | Samples a second | Memory |")
     print("|---" * 6 + "|")
     for batch in arguments.batches:

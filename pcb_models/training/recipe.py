@@ -13,6 +13,7 @@ from pcb_models.training.shards import Example
 
 FAST_PIXELS = 24 * 96 * 96  # a step
 GPU_PIXELS = 288 * 96 * 96  # with fewer, a large GPU idles between small kernels
+GPU_EPOCHS = 7
 FEWEST_CROPS = 16
 
 
@@ -66,7 +67,7 @@ def fast_recipe(examples: list[Example], chosen: Choices, gpu: bool = False) -> 
     longest = max(max(example.pixels.shape[:2]) for example in examples)
     labels = np.concatenate([example.labels for example in examples])
     crop = chosen.crop or choose_crop(boxes, labels, longest)
-    batch = chosen.batch or max(FEWEST_CROPS, (GPU_PIXELS if gpu else FAST_PIXELS) // crop**2)
+    batch = chosen.batch or _fast_batch(crop, len(boxes), chosen, gpu)
     steps = chosen.length(len(boxes) / batch)
     return Recipe(
         "fast",
@@ -83,6 +84,14 @@ def fast_recipe(examples: list[Example], chosen: Choices, gpu: bool = False) -> 
         plain_steps=round(chosen.plain_share * steps),
         class_weight=3,
     )
+
+
+def _fast_batch(crop: int, defects: int, chosen: Choices, gpu: bool) -> int:
+    """A GPU is filled as far as the data allows; a small set would be learnt by heart."""
+    least = max(FEWEST_CROPS, FAST_PIXELS // crop**2)
+    if not gpu or chosen.epochs:
+        return least
+    return max(least, min(GPU_PIXELS // crop**2, GPU_EPOCHS * defects // chosen.steps))
 
 
 def paper_recipe(examples: list[Example], chosen: Choices, design: Architecture) -> Recipe:

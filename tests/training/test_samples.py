@@ -192,3 +192,13 @@ def test_shards_round_trip(examples, tmp_path, monkeypatch):
         assert all(np.array_equal(a, b) for a, b in zip(written, read, strict=True))
     darker = [example._replace(pixels=example.pixels // 2) for example in examples]
     assert write_shards(tmp_path / "b", examples) == digest != write_shards(tmp_path / "c", darker)
+
+
+def test_a_gpus_batch_grows_with_the_data():
+    sets = [[marked()] * count for count in (100, 2400, 20_000)]
+    assert [fast_recipe(examples, Choices(300), gpu=True).batch for examples in sets] == [
+        24,
+        56,
+        288,
+    ]
+    assert fast_recipe(sets[2], Choices(300)).batch == 24
