@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 from timing import median_ms
 
-from pcb_models.inspection.images import as_colour, read_image, write_image
+from pcb_models.inspection.images import as_colour, as_grey, read_image, write_image
 from pcb_models.inspection.inspector import Inspector
 from pcb_models.inspection.merging import Detections
 from pipelines.datasets.manifest import read_manifest
@@ -129,9 +129,8 @@ class Bench:
 
 
 def mosaic(pictures: list[np.ndarray], across: int) -> np.ndarray:
-    pictures = [
-        p if p.ndim == pictures[0].ndim == 3 else np.atleast_3d(p)[..., 0] for p in pictures
-    ]
+    if any(picture.ndim == 2 for picture in pictures):
+        pictures = [as_grey(picture) for picture in pictures]
     cells = [pictures[i % len(pictures)] for i in range(across**2)]
     return np.vstack([np.hstack(cells[row * across :][:across]) for row in range(across)])
 

@@ -26,12 +26,12 @@ from pipelines.training.job import Job
 from pipelines.training.record import History
 from pipelines.workspace import Workspace
 
-STEPS = 110
+STEPS = 130
 
 
 def step_rate(history: History) -> float:
-    """Steps a second, without the first and last reports, which hold start-up and validation."""
-    first, last = history[1], history[-2]
+    """Steps a second, without the start, when Ray is still busy, and the last validation."""
+    first, last = history[len(history) // 3], history[-2]
     return (last["step"] - first["step"]) / (last["time"] - first["time"])
 
 

@@ -52,6 +52,8 @@ class Hardware:
             trim_threshold, mmap_threshold = -1, -3
             for option in (trim_threshold, mmap_threshold):
                 ctypes.CDLL(None).mallopt(option, 2**30)
+            top_pad = -2  # the same for a thread's own heaps; Ray runs the loop on a thread
+            ctypes.CDLL(None).mallopt(top_pad, 2**27)
 
     @contextlib.contextmanager
     def autocast(self) -> Iterator[None]:

@@ -49,4 +49,4 @@ def _cut(scores: np.ndarray, hits: np.ndarray, wanted: int) -> float | None:
     if not (needed := scores[hits][:wanted]).size:
         return None
     below = scores[~hits & (scores < needed[-1])].max(initial=LOWEST)
-    return float(np.floor(1e4 * (needed[-1] + below) / 2) / 1e4)
+    return int(1e4 * float(needed[-1] + below) / 2) / 1e4

@@ -17,6 +17,8 @@ import torch
 
 from pcb_models.errors import InputError
 
+TOKEN = secrets.token_hex(32)  # Ray reads it once in a process
+
 
 @contextlib.contextmanager
 def private_ray() -> Iterator[None]:
@@ -43,9 +45,14 @@ def _start(scratch: Path) -> None:
     os.environ.pop("RAY_ADDRESS", None)
     os.environ.update(
         RAY_AUTH_MODE="token",
-        RAY_AUTH_TOKEN=secrets.token_hex(32),
+        RAY_AUTH_TOKEN=TOKEN,
         RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="1",  # the end of a run waits for the next check
         RAY_worker_niceness="0",  # else every background process interrupts the step
+        # Nobody reads these reports, and each one makes all of the step's threads wait.
+        RAY_enable_metrics_collection="0",
+        RAY_task_events_report_interval_ms="0",
+        RAY_raylet_report_resources_period_milliseconds="1000",
+        RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
         # Python finds packages installed with --user through HOME, which changes below.
         PYTHONUSERBASE=site.getuserbase(),
     )

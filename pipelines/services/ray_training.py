@@ -79,7 +79,7 @@ def _listen(
     furthest, starts, failure, heard = 0.0, 0, "a worker was killed; is it out of memory?", 0.0
     while not (result.done() and messages.empty()):
         try:
-            message = messages.get(timeout=0.5)
+            message = messages.get(timeout=2)
         except Empty:
             if time.monotonic() - heard > REMINDER_SECONDS:
                 heard = time.monotonic()
