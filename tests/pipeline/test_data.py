@@ -17,6 +17,7 @@ from pipelines.services.registry import Registry
 from pipelines.services.tracking import connect
 from pipelines.services.versioning import VersionedData
 from pipelines.stages import promote, register
+from pipelines.training.sites import InRemote
 from pipelines.workspace import Workspace
 
 
@@ -116,3 +117,26 @@ def test_a_teams_data_and_models_live_in_s3(workspace, bucket, boards):
     stored = client.list_objects_v2(Bucket="team", Prefix="mlflow")["Contents"]
     assert any(entry["Key"].endswith("model.onnx") for entry in stored)
     assert bundle_files(here.release) == contents(here.bundle)
+
+
+def test_a_node_fetches_shards_by_hash_once_and_refuses_a_damaged_one(
+    workspace, bucket, monkeypatch
+):
+    client, _ = bucket
+    monkeypatch.setenv("XDG_CACHE_HOME", str(workspace / "node"))
+    prepared, remote = Workspace().prepared, {"url": "s3://team/dvc", "secret_access_key": None}
+    site = InRemote.publish(prepared, remote)
+    assert site.remote == {"url": "s3://team/dvc"}
+    shard = site.files["train/pixels-0000.bin"]
+    assert (workspace / ".dvc/cache/files/md5" / shard.key).stat().st_size == shard.size
+    assert not list(site.fetch(pixels=False).rglob("*.bin"))
+
+    place = {"Bucket": "team", "Key": f"dvc/files/md5/{shard.key}"}
+    client.put_object(**place, Body=bytes(shard.size))
+    with pytest.raises(InputError, match=f"{shard.key}: damaged"):
+        site.fetch()
+    client.delete_object(**place)
+    cached = InRemote.publish(prepared, remote).fetch()
+    client.delete_object(**place)
+    assert site.fetch() == cached
+    assert contents(cached / "train") == contents(prepared / "train")
