@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -23,7 +23,9 @@ def batch_norm(width: int) -> nn.BatchNorm2d:
 
 
 @torch.no_grad()
-def measure_statistics(model: nn.Module, batches: Iterable[Tensor], precision: Precision) -> None:
+def measure_statistics(
+    model: nn.Module, batches: Iterable[Tensor], precision: Precision = nullcontext
+) -> None:
     """Replaces BatchNorm's running statistics, which lag behind the weights, by a plain mean."""
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     for seen, batch in enumerate(batches, 1):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pcb_models.errors import InputError
-from pipelines.datasets.model import Dataset
+from pipelines.datasets.model import ADDED, Dataset
 from pipelines.datasets.pairing import Pattern
-from pipelines.datasets.reading import ADDED, read_dataset
+from pipelines.datasets.reading import read_dataset
 from pipelines.params import load_params
 from pipelines.workspace import Workspace
 

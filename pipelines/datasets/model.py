@@ -10,6 +10,7 @@ from pipelines.datasets.problems import Problems
 
 Side = Literal["train", "validation", "test"]
 SIDES: tuple[Side, ...] = ("train", "validation", "test")
+ADDED = "pcb-added"  # holds one numbered folder for each `pcb data add`
 
 
 class Box(NamedTuple):

@@ -10,11 +10,10 @@ from pcb_models.inspection.images import list_files
 from pipelines.datasets.checking import check_classes, check_images
 from pipelines.datasets.folder import Folder
 from pipelines.datasets.formats import coco, cvat, deeppcb, label_studio, labelme, voc, yolo
-from pipelines.datasets.model import Dataset, Image, add_classes
+from pipelines.datasets.model import ADDED, Dataset, Image, add_classes
 from pipelines.datasets.pairing import Pattern, pair_references
 from pipelines.datasets.problems import Problems
 
-ADDED = "pcb-added"  # holds one numbered folder for each `pcb data add`
 FORMATS = {
     "COCO": coco.read,
     "CVAT": cvat.read,

@@ -4,8 +4,7 @@ from pcb_models.errors import InputError
 from pcb_models.formats import read_versioned, write_json
 from pipelines.datasets.checking import check_sides
 from pipelines.datasets.manifest import read_manifest, write_manifest
-from pipelines.datasets.model import SIDES
-from pipelines.datasets.reading import ADDED
+from pipelines.datasets.model import ADDED, SIDES
 from pipelines.datasets.splitting import split
 from pipelines.params import Params
 from pipelines.workspace import Workspace

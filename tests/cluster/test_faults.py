@@ -79,7 +79,7 @@ def test_a_node_is_lost_and_comes_back_empty(team):
 
 
 def test_a_run_goes_on_with_fewer_workers_and_then_with_more(team):
-    rerun = Rerun(team, min_workers=1, steps=1400, checkpoint_seconds=5)
+    rerun = Rerun(team, min_workers=1, steps=2000, checkpoint_seconds=5)
     with rerun.start() as process:
         rerun.wait_for_checkpoint()
         team.lab.second.lose()
@@ -87,7 +87,7 @@ def test_a_run_goes_on_with_fewer_workers_and_then_with_more(team):
         team.lab.second.start()
         output = process.finish().output
     assert re.findall(r"(\d) × \(", output) == ["2", "1", "2"]
-    rerun.assert_whole(exact=False, steps=1400)
+    rerun.assert_whole(exact=False, steps=2000)
 
 
 def test_the_head_is_lost_with_the_whole_cluster(team):

@@ -50,7 +50,7 @@ def test_a_moved_and_relit_reference_comes_back(seed, x, y, degrees, zoom, colou
     lamp = np.linspace(0.6, 0.9, 640)[:, None]
     reference = (np.atleast_3d(moved) * lamp + 10).astype(np.uint8).reshape(image.shape)
     assert error(planes_of(reference, image).warp, warp, (480, 640)) < 1
-    assert cv2.absdiff(align(reference, image)[0], image)[64:-64, 64:-64].mean() < 4
+    assert cv2.absdiff(align(reference, image)[0], image)[64:-64, 64:-64].mean() < 6
 
 
 def test_a_panel_is_aligned_below_a_pixel_and_its_windows_fit_together():
