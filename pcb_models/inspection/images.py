@@ -12,6 +12,8 @@ from pcb_models.errors import InputError
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+UNCOMPRESSED = (".bmp", ".tif", ".tiff")
+AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
 MOST_PIXELS = 20_000**2
 
 
@@ -34,15 +36,19 @@ def check_size(height: int, width: int, name: object) -> None:
         raise InputError(f"{name}: {width}×{height} pixels are over the limit of {limit}")
 
 
-def open_bytes(path: Path) -> bytes:
-    """Refuses a picture that is too large by its header, before the file is read."""
+def file_size(path: Path) -> int:
+    """In pixels, by its header."""
     try:
         with path.open("rb") as file:
-            stated_size(file, path)
-            file.seek(0)
-            return file.read()
+            return stated_size(file, path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+
+
+def open_bytes(path: Path) -> bytes:
+    """Refuses a picture that is too large before the file is read."""
+    file_size(path)
+    return path.read_bytes()
 
 
 def stated_size(file: bytes | BinaryIO, name: object) -> int:
@@ -77,7 +83,11 @@ def checked_array(image: object, name: object) -> np.ndarray:
 
 
 def read_image(path: Path) -> np.ndarray:
-    return decode_image(open_bytes(path), path)
+    # An uncompressed panel is not held in memory as a file too. But of a JPEG that is cut short,
+    # imread would give what there is.
+    if file_size(path) and path.stat().st_size > 2**28 and path.suffix.lower() in UNCOMPRESSED:
+        return _as_rgb_bytes(cv2.imread(os.fspath(path), AS_STORED), path)
+    return decode_image(path.read_bytes(), path)
 
 
 def decode_image(content: bytes, path: object) -> np.ndarray:
@@ -85,9 +95,13 @@ def decode_image(content: bytes, path: object) -> np.ndarray:
     stated_size(content, path)
     try:
         encoded = np.frombuffer(content, np.uint8)
-        image = cv2.imdecode(encoded, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+        image = cv2.imdecode(encoded, AS_STORED)
     except cv2.error:
         image = None
+    return _as_rgb_bytes(image, path)
+
+
+def _as_rgb_bytes(image: np.ndarray | None, path: object) -> np.ndarray:
     if image is None:
         raise InputError(f"{path}: broken image (empty, cut short, or not a picture)")
     if image.dtype == np.uint16:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pcb_models.errors import InputError
+from pcb_models.formats import file_digest
 from pcb_models.inspection.bundle import Bundle, registered_as
 from pcb_models.inspection.examining import Findings, Goldens, Verdict, examine, judge
-from pcb_models.inspection.images import checked_array, decode_image, open_bytes, stated_size
+from pcb_models.inspection.images import checked_array, decode_image, file_size, read_image
 from pcb_models.inspection.merging import joined
 from pcb_models.inspection.preprocessing import Golden
 from pcb_models.inspection.runtime import Runtime, core_count, in_parallel, load_network
@@ -86,19 +87,20 @@ class Inspector:
         (image, reference), digest = pair, None
         try:
             with contextlib.ExitStack() as turn:
-                name = image if isinstance(image, str | Path) else "the image"
-                content = open_bytes(Path(image)) if isinstance(image, str | Path) else image
-                if isinstance(content, bytes) and stated_size(content, name) > PANEL_PIXELS:
-                    alone = turn.enter_context(self._panels)
-                if isinstance(content, bytes):
-                    digest, pixels = (
-                        hashlib.sha256(content).hexdigest(),
-                        decode_image(content, name),
-                    )
+                if isinstance(image, str | Path):
+                    image = Path(image)
+                    if file_size(image) > PANEL_PIXELS:
+                        alone = turn.enter_context(self._panels)
+                        digest, pixels = file_digest(image), read_image(image)
+                    else:  # read once, so that the digest is surely of what was inspected
+                        digest = hashlib.sha256(content := image.read_bytes()).hexdigest()
+                        pixels = decode_image(content, image)
+                elif isinstance(image, bytes):
+                    digest = hashlib.sha256(image).hexdigest()
+                    pixels = decode_image(image, "the image")
                 else:
-                    pixels = checked_array(content, name)
+                    pixels = checked_array(image, "the image")
                     digest = hashlib.sha256(pixels.data).hexdigest()
-                del content
                 return self._result(self._examine(pixels, self.golden(reference), alone), digest)
         except (InputError, OSError) as error:  # it must not stop the line, and must not pass
             return self._result(Findings(joined([]), str(error)), digest)
