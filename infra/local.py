@@ -30,7 +30,7 @@ def main() -> None:
         "".join(f"export {k}={shlex.quote(v)}\n" for k, v in exported.items())
     )
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         # Not in the folder: Ray's socket paths must stay below about 100 bytes.
