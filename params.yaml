@@ -16,7 +16,7 @@ augment:
   seed: 0 # of the copies
 
 model:
-  name: yolo-ums # or yolo-dhgc, yolo-dhgc-slim, yolo11n, yolov5s; ablations: docs/papers.md
+  name: yolo-ums # or pcb-lite, yolo-dhgc, yolo-dhgc-slim, yolo11n, yolov5s; ablations: docs/papers.md
 
 train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published

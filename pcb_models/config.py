@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-ModelName = Literal["yolo-ums", "yolo-dhgc", "yolo-dhgc-slim", "yolo11n", "yolov5s"]
-Backbone = Literal["yolo11n", "yolov5s", "yolov5n", "dense-hrnet", "dense-hrnet-slim"]
+ModelName = Literal["yolo-ums", "yolo-dhgc", "yolo-dhgc-slim", "yolo11n", "yolov5s", "pcb-lite"]
+Backbone = Literal["yolo11n", "yolov5s", "yolov5n", "dense-hrnet", "dense-hrnet-slim", "lite"]
 Fusion = Literal["bifpn", "weight", "adaptive", "concat"]
 NeckBlock = Literal["cspms", "c2f", "c3", "c3k2"]
 Attention = Literal["none", "cpca", "se", "cbam", "simam", "ema", "mpca"]
@@ -12,7 +12,7 @@ Attention = Literal["none", "cpca", "se", "cbam", "simam", "ema", "mpca"]
 
 @dataclass(frozen=True)
 class Architecture:
-    """The backbone also decides the head: anchor-free on YOLO11n, anchor-based on the others."""
+    """The backbone also decides the head: anchor-free on YOLO11n and lite, else anchor-based."""
 
     backbone: Backbone
     rg_elan: bool = False
@@ -25,16 +25,18 @@ class Architecture:
 
     def __post_init__(self) -> None:
         # A switch that does nothing would pass for an ablation that made no difference.
-        if self.anchor_based and (self.rg_elan or self.aifi):
+        if self.backbone != "yolo11n" and (self.rg_elan or self.aifi):
             raise ValueError("rg_elan and aifi need the yolo11n backbone")
         if not self.umsfpn and (self.fusion, self.neck_block) != ("bifpn", "cspms"):
             raise ValueError("fusion and neck_block need umsfpn: true")
+        if self.backbone == "lite" and (self.umsfpn or self.attention != "none"):
+            raise ValueError("umsfpn and attention need a backbone with a neck, and lite has none")
         if self.edge_stream and not self.anchor_based:
             raise ValueError("edge_stream needs a yolov5 or dense-hrnet backbone")
 
     @property
     def anchor_based(self) -> bool:
-        return self.backbone != "yolo11n"
+        return self.backbone not in ("yolo11n", "lite")
 
 
 ARCHITECTURES: dict[ModelName, Architecture] = {
@@ -43,6 +45,7 @@ ARCHITECTURES: dict[ModelName, Architecture] = {
     "yolo-dhgc-slim": Architecture("dense-hrnet-slim", edge_stream=True),
     "yolo11n": Architecture("yolo11n"),
     "yolov5s": Architecture("yolov5s"),
+    "pcb-lite": Architecture("lite"),
 }
 
 STRIDES = (8, 16, 32)

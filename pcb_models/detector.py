@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from pcb_models.backbones.dense_hrnet import DenseHRNet
 from pcb_models.backbones.edge_stream import StreamJoin
+from pcb_models.backbones.lite import lite
 from pcb_models.backbones.stages import Stages, yolo11n, yolov5
 from pcb_models.config import Architecture, ModelConfig
 from pcb_models.heads.anchor_based import AnchorBasedHead
-from pcb_models.heads.anchor_free import AnchorFreeHead
+from pcb_models.heads.anchor_free import AnchorFreeHead, LiteHead, Yolo11Head
 from pcb_models.heads.anchors import STANDARD
 from pcb_models.inspection.tiling import Network
 from pcb_models.layers.attention import ATTENTION
@@ -20,8 +21,11 @@ from pcb_models.necks.pan import PAN, yolo11_pan, yolov5_pan
 from pcb_models.necks.umsfpn import UMSFPN
 
 
-def _backbone(design: Architecture, channels: int) -> Stages | DenseHRNet:
+def _backbone(config: ModelConfig) -> Stages | DenseHRNet:
+    design, channels = config.architecture, 9 if config.colour and config.reference else 3
     match design.backbone:
+        case "lite":
+            return lite(config.planes, config.reference)
         case "yolo11n":
             return yolo11n(channels, design.rg_elan, design.aifi)
         case "yolov5s":
@@ -44,7 +48,11 @@ class Detector(nn.Module):
         super().__init__()
         self.config = config
         design = config.architecture
-        self.backbone = _backbone(design, 9 if config.colour and config.reference else 3)
+        self.backbone = _backbone(config)
+        self.head: AnchorBasedHead | AnchorFreeHead
+        if design.backbone == "lite":
+            self.head = LiteHead(self.backbone.widths[-1], config.classes)
+            return
         joins = design.edge_stream or isinstance(self.backbone, DenseHRNet)
         self.join = StreamJoin(self.backbone.widths, design.edge_stream) if joins else None
         self.neck = _neck(design, (self.join or self.backbone).widths)
@@ -53,7 +61,7 @@ class Detector(nn.Module):
         self.head = (
             AnchorBasedHead(widths, config.classes, config.anchors or STANDARD)
             if design.anchor_based
-            else AnchorFreeHead(widths, config.classes)
+            else Yolo11Head(widths, config.classes)
         )
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
@@ -61,7 +69,9 @@ class Detector(nn.Module):
         return self.head(self.features(pixels))
 
     def features(self, pixels: Tensor) -> list[Tensor]:
-        """The maps that the head reads, at strides 8, 16 and 32."""
+        """The maps that the head reads, at strides 8, 16 and 32; pcb-lite's at 16 alone."""
+        if isinstance(self.head, LiteHead):
+            return self.backbone(pixels)[-1:]
         planes = pixels.permute(0, 3, 1, 2).float()
         channels = self._channels(planes) / 255
         maps = self.backbone(channels.contiguous(memory_format=torch.channels_last))

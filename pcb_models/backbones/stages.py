@@ -1,4 +1,4 @@
-"""The two plain backbones: a stem, then four stages that each halve the resolution."""
+"""Plain backbones: a stem, then stages. Those of YOLO11n and YOLOv5 each halve the resolution."""
 
 from torch import Tensor, nn
 

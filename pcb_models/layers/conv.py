@@ -102,10 +102,28 @@ class RepConv(nn.Module):
         self.point = None
 
 
+class SkipConv(nn.Module):
+    """A 3×3 convolution plus its input in training; one 3×3 convolution once fused."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.square = Conv(width, width, 3, act=None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.square(x)
+        return F.silu(y if self.square.norm is None else y.add_(x))
+
+    @torch.no_grad()
+    def fuse(self) -> None:
+        if self.square.norm is not None:
+            self.square.fuse()
+            self.square.conv.weight[..., 1, 1].diagonal().add_(1)
+
+
 def fused(model: ModuleT) -> ModuleT:
-    """A copy for inference, with RepConv branches merged and BatchNorm folded."""
+    """A copy for inference, with parallel branches merged and BatchNorm folded."""
     model = copy.deepcopy(model).eval()
     for module in list(model.modules()):
-        if isinstance(module, Conv | RepConv):
+        if isinstance(module, Conv | RepConv | SkipConv):
             module.fuse()
     return model

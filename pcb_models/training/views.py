@@ -81,6 +81,9 @@ def warped(windows: Tensor, warps: Tensor, side: int) -> Tensor:
     count, planes = len(windows), windows.shape[3]
     source = windows.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
     source = source.view(count * warps.shape[1], -1, *source.shape[2:]).sub_(PADDING_GREY)
-    grid = F.affine_grid(warps.flatten(0, 1), [len(source), 1, side, side], align_corners=False)
-    views = F.grid_sample(source, grid, align_corners=False)
+    # What `affine_grid` gives, in a fraction of its time.
+    steps = (2 * torch.arange(side, device=warps.device) + 1) / side - 1
+    across, down, centre = warps.flatten(0, 1)[..., None, None].unbind(2)
+    grid = (across * steps + centre) + down * steps[:, None]
+    views = F.grid_sample(source, grid.permute(0, 2, 3, 1), align_corners=False)
     return views.add_(PADDING_GREY).view(count, planes, side, side)

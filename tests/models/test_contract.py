@@ -34,6 +34,9 @@ def settled(config):
         if isinstance(module, torch.nn.BatchNorm2d):
             torch.nn.init.uniform_(module.weight, 0.3, 0.7)
             torch.nn.init.uniform_(module.bias, 0, 0.5)
+    if config.architecture.backbone == "lite":  # its outputs start at zero
+        for layer in model.head.output_layers():
+            torch.nn.init.normal_(layer.weight, std=0.05)
     measure_statistics(model, [noise(4, 96, 96, config.planes)])
     return model
 
@@ -64,7 +67,7 @@ def test_variant(design):
         ] == []
 
 
-EXPORTED = {name: ARCHITECTURES[name] for name in ("yolo-ums", "yolo11n")} | {
+EXPORTED = {name: ARCHITECTURES[name] for name in ("yolo-ums", "yolo11n", "pcb-lite")} | {
     "edge stream": Architecture("yolov5n", edge_stream=True)
 }
 
@@ -102,8 +105,9 @@ def test_parity_notices_one_moved_box(damage):
 
 @pytest.mark.parametrize("colour", [False, True])
 @pytest.mark.parametrize("reference", [False, True])
-def test_every_input_plane_counts(colour, reference):
-    model = settled(ModelConfig(ARCHITECTURES["yolo11n"], 1, colour, reference)).eval()
+@pytest.mark.parametrize("name", ["yolo11n", "pcb-lite"])
+def test_every_input_plane_counts(name, colour, reference):
+    model = settled(ModelConfig(ARCHITECTURES[name], 1, colour, reference)).eval()
     pixels = noise(1, 32, 32, model.config.planes)
     for plane in range(model.config.planes):
         changed = pixels.clone()
@@ -116,6 +120,7 @@ def test_every_input_plane_counts(colour, reference):
     [
         ("yolov5s", {"aifi": True}),
         ("yolo11n", {"fusion": "concat"}),
+        ("pcb-lite", {"attention": "se"}),
         ("yolo-ums", {"edge_stream": True}),
     ],
 )
