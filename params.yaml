@@ -13,7 +13,10 @@ split:
 augment:
   style: auto # fast, yolo-ums or yolo-dhgc; auto follows the recipe and the model
   copies: auto # varied copies of each training image; auto tops up a small set
-  seed: 0 # of the copies
+  paint: 0 # tiles of each training image that get painted defects too; see docs/new-board.md
+  paint_classes: auto # which to paint, as what: such as { crack: open }; auto goes by their names
+  copper: auto # if the painter cannot tell: dark, bright, or its colour/the substrate's
+  seed: 0 # of the copies and the painting
 
 model:
   name: yolo-ums # or pcb-lite, yolo-dhgc, yolo-dhgc-slim, yolo11n, yolov5s; ablations: docs/papers.md
@@ -21,11 +24,11 @@ model:
 train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
   init: null # fine-tune from a registered version: champion, 3 or models:/NAME/3
-  steps: 1700 # updates of the weights; more take longer and score better
+  steps: auto # updates of the weights; auto is 1700, or 14000 for pcb-lite
   epochs: null # if set, replaces steps
   batch: auto # crops a step, over all workers; on a GPU, auto grows with the data
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
-  learning_rate: auto # Muon's, or SGD's in the paper recipe; auto is 0.01, with init 0.003
+  learning_rate: auto # Muon's, or SGD's in the paper recipe; auto follows the model and init
   plain_share: 0.4 # last share of the fast recipe, without zooms and flips; lower it if it overfits
   seed: 0 # of the first weights and the order of the crops
   validations: auto # how often to score the weights; the best are kept

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import torch
-from peer import epoch_seconds, write_yolo_data
+from peer import Peer, write_yolo_data
 from planning import planned
 
 from pcb_models.training.hardware import Hardware
@@ -44,9 +44,11 @@ def measure(trainer: Trainer) -> tuple[float, float]:
 def peer_rate(yolo: str, examples: list[Example], classes: int) -> float:
     """YOLO11n on mosaics of 640 px, with the data in memory and a loader on every core."""
     with tempfile.TemporaryDirectory() as folder:
-        data = write_yolo_data(Path(folder), examples, classes, repeats=4)
+        data = write_yolo_data(Path(folder), 4 * examples, classes)
         options = {"batch": 64, "cache": "ram", "workers": 16, "deterministic": False}
-        seconds = epoch_seconds(yolo, data, 3, model="yolo11n.yaml", close_mosaic=0, **options)
+        seconds = Peer(Path(yolo), Path(folder)).epoch_seconds(
+            data, 3, model="yolo11n.yaml", close_mosaic=0, **options
+        )
     return 4 * len(examples) / seconds
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from timing import median_ms
 
 from pcb_models.inspection.images import as_colour, as_grey, read_image, write_image
-from pcb_models.inspection.inspector import Inspector
+from pcb_models.inspection.inspector import Inspector, Result
 from pcb_models.inspection.merging import Detections
 from pipelines.datasets.manifest import read_manifest
 from pipelines.evaluation.coco import Truth, headline
@@ -41,14 +41,7 @@ class Bench:
         results = list(self.inspector.inspect_all(pairs))
         if unjudged := sum(result.verdict == "review" for result in results):
             print(f"  ({unjudged} of {len(results)} go to review)")
-        return [
-            Detections(
-                np.array([defect.box for defect in result.detections]).reshape(-1, 4),
-                np.array([defect.score for defect in result.detections]),
-                np.array([self.classes.index(d.label) for d in result.detections], int),
-            )
-            for result in results
-        ]
+        return [as_detections(result, self.classes) for result in results]
 
     def report(self, name: str, found: list[Detections], truths: list[Truth]) -> None:
         scores = headline(found, truths, len(self.classes))
@@ -126,6 +119,14 @@ class Bench:
             golden = own.golden(reference)
             latency = median_ms(lambda: own.inspect(image, golden), 30)  # noqa: B023
             self.report(f"{runtime}, {latency:.1f} ms", self.detect(self.pairs), self.truths)
+
+
+def as_detections(result: Result, classes: list[str]) -> Detections:
+    return Detections(
+        np.array([defect.box for defect in result.detections]).reshape(-1, 4),
+        np.array([defect.score for defect in result.detections]),
+        np.array([classes.index(defect.label) for defect in result.detections], int),
+    )
 
 
 def mosaic(pictures: list[np.ndarray], across: int) -> np.ndarray:

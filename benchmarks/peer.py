@@ -2,54 +2,112 @@
 
 import csv
 import os
+import re
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import yaml
 
 from pcb_models.inspection.images import write_image
+from pcb_models.inspection.merging import Detections
 from pcb_models.training.shards import Example
 
+VALIDATED = 8  # it insists on validating once; we take its last weights and score them ourselves
 
-def write_yolo_data(folder: Path, examples: list[Example], classes: int, repeats: int) -> Path:
-    """Grey pairs as pictures whose channels are image, reference and their difference."""
+
+def as_picture(pixels: np.ndarray) -> np.ndarray:
+    """A grey pair (H, W, 2) as the channels image, reference and difference."""
+    if pixels.shape[2] == 1:
+        return pixels[..., 0]
+    difference = (pixels[..., :1].astype(int) - pixels[..., 1:] + 255) // 2
+    return np.dstack([pixels, difference]).astype(np.uint8)
+
+
+def write_yolo_data(folder: Path, examples: Iterable[Example], classes: int) -> Path:
     for kind in ("images", "labels"):
         (folder / kind).mkdir(parents=True)
-    for number, (pixels, boxes, labels) in enumerate(examples):
-        difference = (pixels[..., :1].astype(int) - pixels[..., 1:] + 255) // 2
-        first = folder / "images" / f"{number}-0.bmp"
-        write_image(first, np.dstack([pixels, difference]).astype(np.uint8))
+    for number, (pixels, boxes, labels, _) in enumerate(examples):
+        write_image(folder / "images" / f"{number:06}.bmp", as_picture(pixels))
         near, far = np.hsplit(boxes / np.tile(pixels.shape[1::-1], 2), 2)
         rows = np.column_stack([labels, (near + far) / 2, far - near])
-        for repeat in range(repeats):
-            np.savetxt(folder / "labels" / f"{number}-{repeat}.txt", rows, "%g")
-            if repeat:
-                os.link(first, first.with_stem(f"{number}-{repeat}"))
-    description = {"path": str(folder), "train": "images", "val": "images", "nc": classes}
+        np.savetxt(folder / "labels" / f"{number:06}.txt", rows, "%g")
+    (folder / "few.txt").write_text("".join(f"./images/{n:06}.bmp\n" for n in range(VALIDATED)))
+    description = {"path": str(folder), "train": "images", "val": "few.txt", "nc": classes}
     (folder / "data.yaml").write_text(yaml.safe_dump(description))
     return folder / "data.yaml"
 
 
-def epoch_seconds(yolo: str, data: Path, epochs: int, **options: object) -> float:
-    """The quickest of its epochs. It is stopped before its last, which validates and saves."""
-    settings = {"data": data, "epochs": epochs + 1, "project": data.parent, "name": "run"}
-    settings |= {"val": False, "save": False, "plots": False, "exist_ok": True} | options
-    results = data.parent / "run" / "results.csv"
-    results.unlink(missing_ok=True)
-    command = [yolo, "detect", "train", *(f"{key}={value}" for key, value in settings.items())]
-    private = os.environ | {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(data.parent)}
-    ends: list[float] = []
-    with (
-        (data.parent / "peer.log").open("w+") as log,
-        subprocess.Popen(command, env=private, stdout=log, stderr=log) as peer,
-    ):
-        while len(ends) < epochs:
-            try:
-                peer.wait(0.5)
-                raise RuntimeError(Path(log.name).read_text()[-2000:])
-            except subprocess.TimeoutExpired:
-                lines = results.read_text().splitlines() if results.exists() else []
-                ends = [float(row["time"]) for row in csv.DictReader(lines)]
-        peer.terminate()
-    return float(np.diff(ends).min())
+class Peer:
+    def __init__(self, yolo: Path, folder: Path) -> None:
+        """Its settings, logs and results stay in `folder`."""
+        self.yolo, self.folder = yolo, folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def call(self, *command: object) -> str:
+        private = {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(self.folder)}
+        private |= {
+            "YOLO_AUTOINSTALL": "false",
+            "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
+        }
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=os.environ | private,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        if done.returncode:
+            raise RuntimeError(done.stdout[-3000:])
+        return done.stdout
+
+    def _mode(self, mode: str, **settings: object) -> str:
+        return self.call(self.yolo, "detect", mode, *(f"{k}={v}" for k, v in settings.items()))
+
+    def train(self, data: Path, **options: object) -> list[float]:
+        """The seconds from the start to the end of each epoch."""
+        results = self.folder / "run" / "results.csv"
+        results.unlink(missing_ok=True)
+        place = {"project": self.folder, "name": "run", "exist_ok": True}
+        self._mode("train", data=data, val=False, plots=False, **place, **options)
+        return [float(row["time"]) for row in csv.DictReader(results.read_text().splitlines())]
+
+    def epoch_seconds(self, data: Path, epochs: int, **options: object) -> float:
+        """Its quickest epoch. The last does not count, for it validates."""
+        return float(np.diff([0, *self.train(data, epochs=epochs + 1, **options)[:-1]]).min())
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / "run" / "weights" / "last.pt"
+
+    def export_int8(self, calibration: Path, side: int) -> Path:
+        self._mode(
+            "export", model=self.weights, format="openvino", int8=True, data=calibration, imgsz=side
+        )
+        return next(self.weights.parent.glob("*int8*_model"))
+
+    def predict(
+        self, model: Path, images: Path, side: int, conf: float
+    ) -> tuple[list[Detections], float]:
+        """The boxes in square images, and its own median time from an array to them, in ms."""
+        name, files = f"found-{model.name}-{conf}", sorted(images.iterdir())
+        place = {"project": self.folder, "name": name, "exist_ok": True}
+        for old in (self.folder / name / "labels").glob("*.txt"):  # it would append to them
+            old.unlink()
+        saving = {"save": False, "save_txt": True, "save_conf": True}
+        log = self._mode(
+            "predict", model=model, source=images, imgsz=side, conf=conf, **saving, **place
+        )
+        network = np.median([float(ms) for ms in re.findall(r" ([\d.]+)ms$", log, re.M)])
+        before, _, after = map(float, re.findall(r"([\d.]+)ms", log.rpartition("Speed:")[2])[:3])
+        labels = (self.folder / name / "labels" / f"{file.stem}.txt" for file in files)
+        return [_detections(file, side) for file in labels], float(before + network + after)
+
+
+def _detections(file: Path, side: int) -> Detections:
+    rows = np.loadtxt(file, ndmin=2) if file.exists() else np.zeros((0, 6))
+    centres, sizes = side * rows[:, 1:3], side * rows[:, 3:5]
+    boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
+    return Detections(boxes, rows[:, 5], rows[:, 0].astype(int))

@@ -69,6 +69,31 @@ def data_add(
 
 
 @app.command()
+def synth(
+    golden: Annotated[Path, Argument(help="A folder of images without defects, or one.")],
+    out: Annotated[Path, Argument(help="A new or empty folder.")],
+    images: Annotated[
+        int | None, Option(min=10, max=100_000, help="750, or one for each golden image.")
+    ] = None,
+    classes: Annotated[
+        str | None, Option(help="Which to paint, and under what names: open=crack,short.")
+    ] = None,
+    copper: Annotated[
+        str | None, Option(help="dark, bright, or its colour/the substrate's: 10,90,20/0,50,5.")
+    ] = None,
+    trace_width: Annotated[float | None, Option(min=3, max=200, help="In pixels.")] = None,
+    margin: Annotated[
+        float | None, Option(min=0, max=100, help="Pixels between a defect and its box.")
+    ] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """Paint defects into images of good boards, and write a labelled data set."""
+    from pipelines.commands import synth as command
+
+    command.synth(golden, out, images, classes, copper, trace_width, margin, seed)
+
+
+@app.command()
 def predict(
     model: Model,
     paths: Annotated[list[Path], Argument(help="Images, or folders of them.")],
@@ -82,6 +107,9 @@ def predict(
     coco: Annotated[Path | None, Option(help="A file for the boxes as COCO results.")] = None,
     coco_ids: Annotated[Path | None, Option(help="The COCO file whose ids they use.")] = None,
     runtime: Literal["onnx", "openvino", "int8"] = "onnx",
+    aligned: Annotated[
+        bool, Option("--aligned", help="The references have the images' place and light already.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Inspect images: pass, review or reject, with a box on each defect."""
@@ -91,7 +119,7 @@ def predict(
     from pipelines.commands import results as forms
 
     with command.bundle_folder(model) as folder:
-        inspector = Inspector(folder, min_score, runtime)
+        inspector = Inspector(folder, min_score, runtime, aligned)
     results = command.predict(inspector, paths, reference, draw)
     print(forms.as_json(results) if as_json else forms.as_table(results))
     if coco:

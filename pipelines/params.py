@@ -27,6 +27,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=0.45)]
+Defect = Literal["open", "short", "mousebite", "spur", "copper", "pin-hole", "missing-hole"]
 T = TypeVar("T")
 
 
@@ -63,6 +64,9 @@ class Split(Section):
 class Augment(Section):
     style: Literal["auto", "fast", "yolo-ums", "yolo-dhgc"] = "auto"
     copies: Annotated[float, Field(ge=0, le=100)] | Auto = "auto"
+    paint: Annotated[float, Field(ge=0, le=1000)] = 0
+    paint_classes: dict[str, Defect] | Auto = "auto"
+    copper: str = "auto"
     seed: Seed = 0
 
 
@@ -91,7 +95,7 @@ class Model(Section):
 class Train(Section):
     recipe: Literal["fast", "paper"] = "fast"
     init: Count | str | None = None
-    steps: Count = 1700
+    steps: Count | Auto = "auto"
     epochs: Count | None = None
     batch: Count | Auto = "auto"
     crop: Annotated[int, Field(ge=64, le=2048, multiple_of=32)] | Auto = "auto"

@@ -26,7 +26,8 @@ class Patches(Conv):
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(x.shape[0], x.shape[1], -1, self.conv.in_channels)
-        return super().forward(rows.permute(0, 3, 1, 2).float())
+        # Centred but not scaled: so bfloat16 holds every level, and OpenVINO keeps to int8.
+        return super().forward(rows.permute(0, 3, 1, 2).float() - 128)
 
 
 def lite(planes: int, reference: bool) -> Stages:

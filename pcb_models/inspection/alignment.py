@@ -15,6 +15,7 @@ LEAST_CORRELATION, CLEAR_CORRELATION = 0.6, 0.95
 LEAST_COVERAGE = 0.8
 TURNS, ZOOMS = (0, 2, -2, 5, -5), (1, 0.95, 1.05)  # where the search starts
 PANEL_SIDE = 2 * FINEST
+SAMPLES_ACROSS, MOST_UNEXPLAINED = 48, 0.25  # the latter as a share of the variance
 ROOM = 32  # pixels round a part of the reference
 IDENTITY = np.eye(2, 3)
 
@@ -46,6 +47,16 @@ def find_warp(references: list[np.ndarray], image: np.ndarray) -> np.ndarray | N
             warp, correlation = _refine_by_patches(reference, level, Match(warp, correlation))
     covered = _coverage(warp, references[0].shape, image.shape)
     return warp if correlation >= LEAST_CORRELATION and covered >= LEAST_COVERAGE else None
+
+
+def lies_on(reference: np.ndarray, image: np.ndarray) -> bool:
+    """A quick test, on a sample of the pixels, that two pictures need no moving or relighting."""
+    if reference.shape != image.shape:
+        return False
+    step = 1 + max(image.shape) // SAMPLES_ACROSS
+    theirs, ours = (side[::step, ::step].astype(np.float32) for side in (reference, image))
+    variance = theirs.reshape(-1, *theirs.shape[2:]).var(0).mean()
+    return bool(np.square(ours - theirs).mean() < MOST_UNEXPLAINED * variance)
 
 
 def moved(

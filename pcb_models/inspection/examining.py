@@ -57,10 +57,11 @@ def examine(
     golden: Golden | None,
     limits: Limits = NO_LIMITS,
     each: Each = map,
+    aligned: bool = False,
 ) -> Findings:
     if preprocessing.reference and golden is None:
         return Findings(joined([]), "no reference, and this model needs one")
-    planes = preprocessing.prepare(image, golden)
+    planes = preprocessing.prepare(image, golden, aligned)
     found = detect(network, planes, preprocessing.tile, preprocessing.overlap, each)
     return Findings(found._replace(boxes=found.boxes / planes.scale), _doubt(planes, limits))
 

@@ -3,7 +3,7 @@
 import io
 import os
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from pcb_models.errors import InputError
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 UNCOMPRESSED = (".bmp", ".tif", ".tiff")
 AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
 MOST_PIXELS = 20_000**2
@@ -53,20 +52,43 @@ def open_bytes(path: Path) -> bytes:
 
 def stated_size(file: bytes | BinaryIO, name: object) -> int:
     """The number of pixels that the header claims; 0 if there is none that Pillow knows."""
-    from PIL import Image  # here, because training uses this module without it
+    # Imported here, because training uses this module without Pillow. `Image.open` would refuse
+    # a panel as too large, and its limit is the whole process's.
+    from PIL import (
+        BmpImagePlugin,
+        JpegImagePlugin,
+        PngImagePlugin,
+        TiffImagePlugin,
+        WebPImagePlugin,
+    )
+    from PIL.Image import DecompressionBombError
 
-    Image.MAX_IMAGE_PIXELS = None  # its own limit is below a panel's size
-    try:
-        header = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=FORMATS)
-        size, paged = header.size, header.format == "TIFF" and getattr(header, "is_animated", False)
-        if paged:
-            header.seek(1)
-    except (OSError, ValueError, EOFError):
-        return 0
+    stream = io.BytesIO(file) if isinstance(file, bytes) else file
+    for reader in (
+        JpegImagePlugin.JpegImageFile,
+        PngImagePlugin.PngImageFile,
+        BmpImagePlugin.BmpImageFile,
+        TiffImagePlugin.TiffImageFile,
+        WebPImagePlugin.WebPImageFile,
+    ):
+        stream.seek(0)
+        try:
+            return _checked_size(reader(stream), name)
+        except DecompressionBombError:  # only WebP's reader has a limit of its own
+            raise InputError(f"{name}: too large for WebP; save it as PNG or TIFF") from None
+        except (SyntaxError, OSError, ValueError, EOFError):
+            continue
+    return 0
+
+
+def _checked_size(header: Any, name: object) -> int:
+    size, paged = header.size, header.format == "TIFF" and header.is_animated
+    if paged:
+        header.seek(1)
     if paged and header.size == size:  # a smaller page is only a preview
         raise InputError(f"{name}: has several pages; save each as a file of its own")
     check_size(size[1], size[0], name)
-    return size[0] * size[1]
+    return int(size[0] * size[1])
 
 
 def checked_array(image: object, name: object) -> np.ndarray:
@@ -85,9 +107,9 @@ def checked_array(image: object, name: object) -> np.ndarray:
 def read_image(path: Path) -> np.ndarray:
     # An uncompressed panel is not held in memory as a file too. But of a JPEG that is cut short,
     # imread would give what there is.
-    if file_size(path) and path.stat().st_size > 2**28 and path.suffix.lower() in UNCOMPRESSED:
+    if path.suffix.lower() in UNCOMPRESSED and file_size(path) and path.stat().st_size > 2**28:
         return _as_rgb_bytes(cv2.imread(os.fspath(path), AS_STORED), path)
-    return decode_image(path.read_bytes(), path)
+    return decode_image(open_bytes(path), path)
 
 
 def decode_image(content: bytes, path: object) -> np.ndarray:

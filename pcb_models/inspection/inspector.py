@@ -48,8 +48,14 @@ class Inspector:
     """Threads may share one. A bad image gets the verdict "review", never an exception."""
 
     def __init__(
-        self, folder: str | Path, min_score: float | None = None, runtime: Runtime = "onnx"
+        self,
+        folder: str | Path,
+        min_score: float | None = None,
+        runtime: Runtime = "onnx",
+        aligned: bool = False,
     ) -> None:
+        """With `aligned`, a reference that passes a quick test is used as it lies."""
+        self.aligned = aligned
         self.bundle = bundle = Bundle.read(Path(folder))
         self.identity, self.version = bundle.identity[:12], registered_as(Path(folder))
         self.every_class = min_score is not None
@@ -111,7 +117,7 @@ class Inspector:
         tiled = max(pixels.shape[:2]) * steps.scale > steps.tile and not steps.long_side
         network = self._network(core_count() if alone and not tiled else 1)
         each = in_parallel if alone and tiled else map
-        return examine(network, steps, pixels, golden, self.bundle.limits, each)
+        return examine(network, steps, pixels, golden, self.bundle.limits, each, self.aligned)
 
     def _result(self, findings: Findings, digest: str | None) -> Result:
         thresholds, candidates = np.array(list(self.thresholds.values())), findings.candidates

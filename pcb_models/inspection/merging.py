@@ -7,7 +7,8 @@ import numpy as np
 
 LEAST_SCORE = 0.001
 SAME_DEFECT_IOU = 0.5
-MOST_CANDIDATES = 5000  # per class and tile
+MOST_CANDIDATES = 5000  # in a tile
+VOTED_AT_ONCE = 64  # survivors, so that their overlaps stay in the processor's cache
 
 
 class Detections(NamedTuple):
@@ -39,15 +40,16 @@ def pairwise_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return shared / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared + 1e-9)
 
 
-def survivors(boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Non-maximum suppression: the indices of the boxes that no better box overlaps."""
+def survivors(boxes: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Non-maximum suppression, best first: the boxes that no better one of their group overlaps."""
     sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64)
+    sized[:, 0] += groups * np.ptp(boxes).item() if len(boxes) else 0
     return np.asarray(cv2.dnn.NMSBoxes(sized, scores, 0, SAME_DEFECT_IOU), np.int64)  # type: ignore[arg-type]
 
 
 def distinct(found: Detections) -> Detections:
     """Of overlapping detections, whatever their classes, the best."""
-    return found.select(survivors(found.boxes, found.scores))
+    return found.select(survivors(found.boxes, found.scores, 0 * found.labels))
 
 
 def merge(boxes: np.ndarray, scores: np.ndarray) -> Detections:
@@ -55,16 +57,17 @@ def merge(boxes: np.ndarray, scores: np.ndarray) -> Detections:
 
     Each survivor moves to the score-weighted mean of the candidates that it overlaps.
     """
-    parts = []
-    for label, column in enumerate(scores.T):
-        ranked = np.flatnonzero(column >= LEAST_SCORE)
-        ranked = ranked[np.argsort(-column[ranked], kind="stable")]
-        ranked, left_out = ranked[:MOST_CANDIDATES], ranked[MOST_CANDIDATES:]
-        candidates, weights = boxes[ranked], column[ranked]
-        kept = survivors(candidates, weights)
-        votes = (pairwise_iou(candidates[kept], candidates) > SAME_DEFECT_IOU) * weights
-        votes[np.arange(len(kept)), kept] = weights[kept]  # a box without area overlaps nothing
-        voted = votes @ candidates / votes.sum(1, keepdims=True)
-        cut_at = float(column[left_out].max(initial=0))
-        parts.append(Detections(voted, weights[kept], np.full(len(kept), label), cut_at))
-    return joined(parts)
+    places = np.flatnonzero(scores >= LEAST_SCORE)
+    places = places[np.argsort(-scores.take(places), kind="stable")]
+    cut_at = float(scores.take(places[MOST_CANDIDATES:]).max(initial=0))
+    rows, labels = np.divmod(places[:MOST_CANDIDATES], scores.shape[1])
+    candidates, weights = boxes[rows], scores[rows, labels]
+    kept = survivors(candidates, weights, labels)
+    voted = np.empty((len(kept), 4), np.float32)
+    for first in range(0, len(kept), VOTED_AT_ONCE):
+        own = kept[first : first + VOTED_AT_ONCE]
+        agree = pairwise_iou(candidates[own], candidates) > SAME_DEFECT_IOU
+        votes = (agree & (labels[own, None] == labels)) * weights
+        votes[np.arange(len(own)), own] = weights[own]  # a box without area overlaps nothing
+        voted[first : first + len(own)] = votes @ candidates / votes.sum(1, keepdims=True)
+    return Detections(voted, weights[kept], labels[kept], cut_at)

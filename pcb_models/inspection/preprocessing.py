@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from pcb_models.config import plane_count
-from pcb_models.inspection.alignment import IDENTITY, PANEL_SIDE, find_warp, moved, pyramid
+from pcb_models.inspection.alignment import IDENTITY, PANEL_SIDE, find_warp, lies_on, moved, pyramid
 from pcb_models.inspection.bending import bent_places
 from pcb_models.inspection.images import as_colour, as_grey, check_size, resized
 from pcb_models.inspection.lighting import Lighting, fit_lighting
@@ -18,7 +18,11 @@ class Golden:
     """A reference at the model's scale, with all that can be worked out once."""
 
     def __init__(self, pixels: np.ndarray) -> None:
-        self.pixels, self.levels = pixels, pyramid(pixels)
+        self.pixels = pixels
+
+    @cached_property
+    def levels(self) -> list[np.ndarray]:
+        return pyramid(self.pixels)
 
     @cached_property
     def blur(self) -> float:
@@ -31,12 +35,16 @@ class Planes:
     A window is made only when asked for, so a panel is never held twice.
     """
 
-    def __init__(self, image: np.ndarray, golden: Golden | None, scale: np.ndarray) -> None:
+    def __init__(
+        self, image: np.ndarray, golden: Golden | None, scale: np.ndarray, aligned: bool = False
+    ) -> None:
+        """`aligned` says that the reference has the image's place and light already."""
         self.image, self.golden = image, golden
         self.scale = scale  # (4,): multiplies a box of the file into a box of ours
         self.shape = image.shape[:2]
-        self.warp, self.lighting, self.matches = IDENTITY, Lighting(), golden is None
-        if golden and (warp := find_warp(golden.levels, image)) is not None:
+        self.as_it_lies = bool(golden and aligned and lies_on(golden.pixels, image))
+        self.warp, self.lighting, self.matches = IDENTITY, Lighting(), self.as_it_lies or not golden
+        if golden and not self.matches and (warp := find_warp(golden.levels, image)) is not None:
             self.warp, self.matches = warp, True
             self.lighting = fit_lighting(golden.pixels, warp, image)
 
@@ -44,6 +52,8 @@ class Planes:
         image = self.image[window]
         if not self.golden:
             return np.atleast_3d(image)
+        if self.as_it_lies:
+            return cv2.merge([image, self.golden.pixels[window]])
         rows, columns = (range(n)[part] for n, part in zip(self.shape, window, strict=True))
         shares = np.divide(rows, self.shape[0]), np.divide(columns, self.shape[1])
         view = partial(moved, self.golden.pixels, self.warp, rows, columns)
@@ -70,27 +80,27 @@ class Preprocessing:
     overlap: int = 128
 
     def golden(self, reference: np.ndarray) -> Golden:
-        return Golden(self._converted(reference))
+        return Golden(self.converted(reference))
 
-    def prepare(self, image: np.ndarray, golden: Golden | None) -> Planes:
+    def prepare(self, image: np.ndarray, golden: Golden | None, aligned: bool = False) -> Planes:
         assert golden or not self.reference, "this model needs a reference"
-        ours = self._converted(image)
+        ours = self.converted(image)
         scale = np.tile(np.divide(ours.shape[1::-1], image.shape[1::-1]), 2)
-        return Planes(ours, golden if self.reference else None, scale)
+        return Planes(ours, golden if self.reference else None, scale, aligned)
 
     def size(self, height: int, width: int) -> float:
         """About how many bytes `prepare` makes of an image."""
         planes = plane_count(self.colour, self.reference)
-        return height * width * self._scale(height, width) ** 2 * planes
+        return height * width * self.factor(height, width) ** 2 * planes
 
-    def _converted(self, image: np.ndarray) -> np.ndarray:
-        scale = self._scale(*image.shape[:2])
+    def converted(self, image: np.ndarray) -> np.ndarray:
+        scale = self.factor(*image.shape[:2])
         check_size(
             round(image.shape[0] * scale), round(image.shape[1] * scale), "the resized image"
         )
         return as_colour(resized(image, scale)) if self.colour else resized(as_grey(image), scale)
 
-    def _scale(self, height: int, width: int) -> float:
+    def factor(self, height: int, width: int) -> float:
         return self.long_side / max(height, width) if self.long_side else self.scale
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from pcb_models.config import padded
-from pcb_models.inspection.merging import Detections, distinct, joined, merge
+from pcb_models.inspection.merging import Detections, joined, merge, survivors
 
 # Bytes (1, H, W, planes) to boxes (1, P, 4) and class probabilities (1, P, classes).
 Network = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -35,24 +35,31 @@ def pad_to(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
 def detect(
     network: Network, pixels: Windows, tile: int, overlap: int, each: Each = map
 ) -> Detections:
-    """The detections in (H, W, planes). A tile reports only those centred in its own part."""
+    """The detections in (H, W, planes)."""
     height, width = pixels.shape[:2]
 
-    def in_tile(spans: tuple[Span, Span]) -> tuple[Detections, Detections]:
-        """Those that are its alone, and those that a neighbour may report too."""
-        (rows, top, bottom), (columns, left, right) = spans
+    def in_tile(spans: tuple[Span, Span]) -> Detections:
+        rows, columns = spans[0][0], spans[1][0]
         window = pixels[rows, columns]
         window = pad_to(window, padded(window.shape[0]), padded(window.shape[1]))
         boxes, scores = network(np.ascontiguousarray(window[None]))
-        found = merge(boxes[0] + np.array([columns.start, rows.start] * 2, np.float32), scores[0])
-        centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
-        depth = np.minimum(centres - (left, top), (right, bottom) - centres).min(1)
-        return found.select(depth >= 3 * SEAM), found.select((depth >= 0) & (depth < 3 * SEAM))
+        return merge(boxes[0] + np.array([columns.start, rows.start] * 2, np.float32), scores[0])
 
     tiles = list(product(_spans(height, tile, overlap), _spans(width, tile, overlap)))
-    inner, outer = zip(*each(in_tile, tiles), strict=True)
-    found = joined([*inner, *(_across_seams(joined(list(outer))) if tiles[1:] else outer)])
+    found = _stitched(tiles, each(in_tile, tiles)) if tiles[1:] else in_tile(tiles[0])
     return found._replace(boxes=found.boxes.clip(0, np.array([width, height] * 2, np.float32)))
+
+
+def _stitched(tiles: list[tuple[Span, Span]], parts: Iterable[Detections]) -> Detections:
+    """A tile reports only what is centred in its own part. Near a seam, two may do so."""
+    inner, outer = [], []
+    for ((_, top, bottom), (_, left, right)), found in zip(tiles, parts, strict=True):
+        centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
+        depth = np.minimum(centres - (left, top), (right, bottom) - centres).min(1)
+        inner.append(found.select(depth >= 3 * SEAM))
+        outer.append(found.select((depth >= 0) & (depth < 3 * SEAM)))
+    shared = joined(outer)
+    return joined([*inner, shared.select(survivors(shared.boxes, shared.scores, shared.labels))])
 
 
 def _spans(length: int, tile: int, overlap: int) -> list[Span]:
@@ -65,7 +72,3 @@ def _spans(length: int, tile: int, overlap: int) -> list[Span]:
     seams = [(a + size + b) // 2 for a, b in pairwise(starts)]
     firsts, lasts = [0] + [s - SEAM for s in seams], [s + SEAM for s in seams] + [length]
     return [(slice(s, s + size), a, b) for s, a, b in zip(starts, firsts, lasts, strict=True)]
-
-
-def _across_seams(found: Detections) -> list[Detections]:
-    return [distinct(found.select(found.labels == label)) for label in np.unique(found.labels)]

@@ -14,6 +14,7 @@ from pcb_models.training.views import Boxes, BoxIndex, Views, warped
 ON_A_DEFECT = 0.9
 ZOOM = 0.3  # as a logarithm: from 0.74 to 1.35
 MISALIGNMENT = 0.7  # the reference's, in pixels
+REAL_SHARES = 0.3, 1.0  # beside painted defects: the least at first, and in the plain steps
 MARGIN = 4  # pixels round a view, for the reference to move in
 
 
@@ -27,7 +28,9 @@ class CropSampler:
         window = math.ceil(recipe.crop * math.exp(ZOOM)) + 2 * MARGIN
         self.cutter = choose_cutter(examples, window, None, device)
         # Taken in turn, so that every defect is seen about equally often.
-        self.defects = np.random.default_rng(recipe.seed).permutation(len(self.index.all.labels))
+        defects = np.random.default_rng(recipe.seed).permutation(len(self.index.all.labels))
+        painted = np.array([e.painted for e in examples])[self.index.all.owners[defects]]
+        self.real, self.painted = (defects[k] if k.any() else defects for k in (~painted, painted))
 
     def draw(self, step: int, indices: np.ndarray) -> tuple[list[np.ndarray], Boxes]:
         """The arguments for `render`, and the samples' boxes."""
@@ -40,7 +43,7 @@ class CropSampler:
         varied = step < recipe.steps - recipe.plain_steps
         extents = (recipe.crop * np.exp(varied * ZOOM * (2 * dice[:, 0] - 1))).round()
         images, corners = self._places(
-            step * recipe.batch + indices, extents[:, None], dice[:, 1:5]
+            self._defects(step, indices, varied), extents[:, None], dice[:, 1:5]
         )
         centres = np.tile(MARGIN + extents[:, None] / 2, 2)
         views = Views(centres, extents, varied & (dice[:, 5:] < 0.5))
@@ -54,11 +57,25 @@ class CropSampler:
         """Floats from 0 to 255, (N, planes, crop, crop)."""
         return warped(self.cutter.cut(order), warps, self.recipe.crop)
 
+    def _defects(self, step: int, indices: np.ndarray, varied: bool) -> np.ndarray:
+        """Painted defects teach shapes, but only real ones show how their boxes are drawn."""
+        batch, real, painted = self.recipe.batch, self.real, self.painted
+        natural = len(real) / (len(real) + len(painted))
+        share = (
+            1 if np.array_equal(real[:1], painted[:1]) else max(natural, REAL_SHARES[not varied])
+        )
+        count = math.ceil(share * batch)
+        return np.where(
+            indices < count,
+            real[(step * count + indices) % len(real)],
+            painted[(step * (batch - count) + indices) % len(painted)],
+        )
+
     def _places(
-        self, numbers: np.ndarray, extents: np.ndarray, dice: np.ndarray
+        self, defects: np.ndarray, extents: np.ndarray, dice: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's image, and the corner (N, 2) of its square."""
-        defects, aimed = self.defects[numbers % len(self.defects)], dice[:, 0] < ON_A_DEFECT
+        aimed = dice[:, 0] < ON_A_DEFECT
         anywhere = (dice[:, 1] * len(self.sizes)).astype(int)
         images = np.where(aimed, self.index.all.owners[defects], anywhere)
         room = (self.sizes[images] - extents).clip(min=0)

@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-ROUNDS = 4
+ROUNDS = 3
 BLOCK = 64  # rows; the cost of a weight grows with the rows that are treated together
 
 
@@ -61,7 +61,7 @@ class Muon(torch.optim.Optimizer):
         ahead = gradients.lerp_(velocity, self.momentum).to(self.dtype)
 
         _, rows, columns = ahead.shape
-        block = rows if rows % BLOCK else BLOCK
+        block = next(size for size in range(min(rows, BLOCK), 0, -1) if rows % size == 0)
         updates = orthogonalised(ahead.view(-1, block, columns))
         updates = gradients.view_as(updates).copy_(updates).view_as(gradients).mul_(lr)
         # So that each row of an update has a length of about 1, in a tall matrix too.

@@ -15,6 +15,7 @@ FAST_PIXELS = 24 * 96 * 96  # a step
 GPU_PIXELS = 288 * 96 * 96  # with fewer, a large GPU idles between small kernels
 GPU_EPOCHS = 7
 FEWEST_CROPS = 16
+USUAL_STEPS, LITE_STEPS = 1700, 14_000  # either takes about four minutes on two cores
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Recipe:
 class Choices:
     """What a user may fix; None follows from the recipe and the data."""
 
-    steps: int
+    steps: int | None = None
     epochs: int | None = None
     batch: int | None = None
     crop: int | None = None
@@ -52,32 +53,36 @@ class Choices:
     validations: int | None = None
     patience: int | None = None
 
-    def length(self, epoch: float) -> int:
+    def length(self, epoch: float, usual: int = USUAL_STEPS) -> int:
         """In steps, given those of an epoch."""
-        return math.ceil(self.epochs * epoch) if self.epochs else self.steps
+        return math.ceil(self.epochs * epoch) if self.epochs else self.steps or usual
 
 
 def _boxes(examples: list[Example]) -> np.ndarray:
     return np.concatenate([example.boxes for example in examples])
 
 
-def fast_recipe(examples: list[Example], chosen: Choices, gpu: bool = False) -> Recipe:
+def fast_recipe(
+    examples: list[Example], chosen: Choices, design: Architecture, gpu: bool = False
+) -> Recipe:
     """An epoch is one crop for each defect."""
     boxes = _boxes(examples)
     longest = max(max(example.pixels.shape[:2]) for example in examples)
     labels = np.concatenate([example.labels for example in examples])
     crop = chosen.crop or choose_crop(boxes, labels, longest)
-    batch = chosen.batch or _fast_batch(crop, len(boxes), chosen, gpu)
-    steps = chosen.length(len(boxes) / batch)
+    usual, rate = (LITE_STEPS, 0.02) if design.backbone == "lite" else (USUAL_STEPS, 0.01)
+    fills_gpu = gpu and not chosen.epochs
+    batch = chosen.batch or _fast_batch(crop, len(boxes) / (chosen.steps or usual), fills_gpu)
+    steps = chosen.length(len(boxes) / batch, usual)
     return Recipe(
         "fast",
         steps,
         batch,
         crop,
-        learning_rate=chosen.learning_rate or 0.01,
+        learning_rate=chosen.learning_rate or rate,
         weight_decay=0.05,
         pass_size=batch,
-        validations=chosen.validations or int(np.clip(steps // 800, 1, 20)),
+        validations=chosen.validations or int(np.clip(2.2 * steps // usual, 1, 20)),
         seed=chosen.seed,
         patience=chosen.patience,
         quilt=max(1, min(longest, PAPER_SIDE) // crop),  # no larger than what prediction sees
@@ -86,12 +91,10 @@ def fast_recipe(examples: list[Example], chosen: Choices, gpu: bool = False) -> 
     )
 
 
-def _fast_batch(crop: int, defects: int, chosen: Choices, gpu: bool) -> int:
+def _fast_batch(crop: int, defects_a_step: float, fills_gpu: bool) -> int:
     """A GPU is filled as far as the data allows; a small set would be learnt by heart."""
     least = max(FEWEST_CROPS, FAST_PIXELS // crop**2)
-    if not gpu or chosen.epochs:
-        return least
-    return max(least, min(GPU_PIXELS // crop**2, GPU_EPOCHS * defects // chosen.steps))
+    return max(least, fills_gpu * min(GPU_PIXELS // crop**2, int(GPU_EPOCHS * defects_a_step)))
 
 
 def paper_recipe(examples: list[Example], chosen: Choices, design: Architecture) -> Recipe:

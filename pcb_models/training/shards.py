@@ -18,6 +18,7 @@ class Example(NamedTuple):
     pixels: np.ndarray  # (H, W, planes) bytes
     boxes: np.ndarray  # (K, 4) pixel corners
     labels: np.ndarray  # (K,)
+    painted: bool = False  # some or all of its defects are
 
 
 def write_shards(folder: Path, examples: Iterable[Example]) -> str:
@@ -25,14 +26,14 @@ def write_shards(folder: Path, examples: Iterable[Example]) -> str:
     folder.mkdir(parents=True)
     index, shard, offset = [], 0, 0
     digest = hashlib.sha256()
-    for pixels, boxes, labels in examples:
+    for pixels, boxes, labels, painted in examples:
         if offset and offset + pixels.size > SHARD_BYTES:
             shard, offset = shard + 1, 0
         name, content = f"pixels-{shard:04}.bin", np.ascontiguousarray(pixels).data
         with (folder / name).open("ab") as file:
             file.write(content)
         digest.update(content)
-        place = {"file": name, "offset": offset, "shape": pixels.shape}
+        place = {"file": name, "offset": offset, "shape": pixels.shape, "painted": painted}
         index.append(place | {"boxes": boxes.tolist(), "labels": labels.tolist()})
         offset += pixels.size
     text = json.dumps({"format": FORMAT, "images": index})
@@ -53,6 +54,7 @@ def read_shards(folder: Path, pixels: bool = True) -> list[Example]:
             else np.broadcast_to(np.uint8(0), entry["shape"]),
             np.array(entry["boxes"], np.float32).reshape(-1, 4),
             np.array(entry["labels"], np.int64),
+            entry["painted"],
         )
         for entry in index
     ]

@@ -8,7 +8,7 @@ from pcb_models.training.shards import Example
 
 def visible(example: Example, least_share: float) -> Example:
     """Clips the boxes to the pixels and drops those with too little left."""
-    pixels, boxes, labels = example
+    pixels, boxes, labels, _ = example
     clipped = boxes.clip(0, pixels.shape[1::-1] * 2).astype(np.float32)
     before, after = ((b[:, 2:] - b[:, :2]).prod(1) for b in (boxes, clipped))
     kept = after >= least_share * before
@@ -22,7 +22,7 @@ def window(example: Example, left: int, top: int, width: int, height: int) -> Ex
 
 
 def flipped(example: Example, across: bool, down: bool, transpose: bool = False) -> Example:
-    pixels, boxes, labels = example
+    pixels, boxes, labels, _ = example
     height, width = pixels.shape[:2]
     if across:
         pixels, boxes = pixels[:, ::-1], boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [width, 0] * 2
@@ -34,7 +34,7 @@ def flipped(example: Example, across: bool, down: bool, transpose: bool = False)
 
 
 def zoomed(example: Example, factor: float) -> Example:
-    pixels, boxes, labels = example
+    pixels, boxes, labels, _ = example
     size = [round(side * factor) for side in pixels.shape[1::-1]]
     new = np.atleast_3d(cv2.resize(np.ascontiguousarray(pixels), size))
     return Example(new, boxes * np.tile(np.divide(size, pixels.shape[1::-1]), 2), labels)
@@ -42,7 +42,7 @@ def zoomed(example: Example, factor: float) -> Example:
 
 def rotated(example: Example, degrees: float) -> Example:
     """Turns about the centre. A box is that of its turned inner ellipse, so it does not swell."""
-    pixels, boxes, labels = example
+    pixels, boxes, labels, _ = example
     height, width = pixels.shape[:2]
     warp = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
     planes = [

@@ -149,10 +149,10 @@ def _replace_data(workspace: Workspace, source: Path | None) -> None:
 
 def summary(workspace: Workspace) -> str:
     metrics, decision = read_json(workspace.reports / "metrics.json"), read_json(workspace.decision)
-    mark = "  (generated boards, not real ones)" if metrics["generated_data"] else ""
     lines = {"Trained": f"{metrics['train']['steps']} steps in {metrics['train']['seconds']:.0f} s"}
     for side in ("validation", "test"):
         scores = metrics[side]
+        mark = "  (generated defects, not real ones)" if scores["generated"] else ""
         lines[side.title()] = (
             f"AP {100 * scores['ap']:.1f}, AP50 {100 * scores['ap50']:.1f} "
             f"on {scores['images']} images{mark}"

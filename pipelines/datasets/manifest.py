@@ -29,7 +29,7 @@ def write_manifest(path: Path, dataset: Dataset) -> None:
             )
     content = {
         "format": FORMAT,
-        "info": {"generated": dataset.generated, "unlabelled": dataset.unlabelled},
+        "info": {"unlabelled": dataset.unlabelled},
         "categories": [{"id": number, "name": name} for name, number in dataset.classes.items()],
         "images": images,
         "annotations": annotations,

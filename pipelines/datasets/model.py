@@ -11,6 +11,7 @@ from pipelines.datasets.problems import Problems
 Side = Literal["train", "validation", "test"]
 SIDES: tuple[Side, ...] = ("train", "validation", "test")
 ADDED = "pcb-added"  # holds one numbered folder for each `pcb data add`
+CONTACT_SHEET = "contact-sheet.png"  # lies beside the images of `pcb synth`
 
 
 class Box(NamedTuple):
@@ -40,6 +41,7 @@ class Image:
     reference_sha256: str | None = None
     original: str = ""  # the digest of the first of its copies: flipped, turned or re-encoded
     in_shares: bool = False  # its boxes are shares of a size that is not known yet
+    generated: bool = False  # its defects are painted
     delivery: int = 0  # 0, or which `pcb data add` brought it
 
     def paths(self, root: Path) -> tuple[Path, Path | None]:
@@ -51,7 +53,6 @@ class Image:
 class Dataset:
     classes: dict[str, int]  # name to the label files' own id, in the order of the model's outputs
     images: list[Image]
-    generated: bool = False
     problems: Problems = field(default_factory=Problems)
     unlabelled: list[str] = field(default_factory=list)
 
@@ -63,6 +64,10 @@ class Dataset:
 
     def on(self, side: Side) -> list[Image]:
         return [image for image in self.images if image.side == side]
+
+    def generated(self, side: Side) -> bool:
+        """Whether no image of that side is real."""
+        return all(image.generated for image in self.on(side))
 
     def arrays(self, image: Image) -> tuple[np.ndarray, np.ndarray]:
         """An image's boxes (K, 4) and their classes (K,), counted from zero."""

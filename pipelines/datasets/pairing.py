@@ -7,7 +7,7 @@ from pathlib import Path
 from pcb_models.errors import InputError
 from pcb_models.inspection.references import References, is_reference, is_twin
 from pipelines.datasets.folder import Folder
-from pipelines.datasets.model import Dataset, Image
+from pipelines.datasets.model import CONTACT_SHEET, Dataset, Image
 
 Pattern = tuple[re.Pattern[str], str]  # found in an image's path; then its reference's name
 
@@ -37,7 +37,8 @@ def pair_references(folders: list[Folder], dataset: Dataset, pattern: Pattern | 
         if image.reference and uses[image.reference] > 1 and not is_twin(Path(image.reference)):
             image.board = image.board or image.reference
     loose = (part.keys() - known.keys() for part, known in zip(others, golden, strict=True))
-    dataset.unlabelled = sorted(set[str]().union(*loose) - uses.keys())
+    unused = set[str]().union(*loose) - uses.keys()
+    dataset.unlabelled = sorted(name for name in unused if Path(name).name != CONTACT_SHEET)
 
 
 def _by_pattern(folder: Folder, image: Image, pattern: Pattern) -> str:

@@ -56,7 +56,6 @@ def read_labels(root: Path, pattern: Pattern | None = None) -> Dataset:
             for image in part.images:
                 image.delivery = number
             dataset.images += part.images
-            dataset.generated |= part.generated
             add_classes(dataset.classes, part.classes)
     if not dataset.problems.errors and not any(image.boxes for image in dataset.images):
         cause = (

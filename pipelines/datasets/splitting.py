@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from pcb_models.errors import InputError
 from pcb_models.formats import json_digest
 from pipelines.datasets.model import SIDES, Dataset, Image, Side
+from pipelines.datasets.problems import Problems
 
 Ledger = dict[str, Side]  # an image's digest to the side that it was given
 
@@ -12,30 +13,49 @@ Ledger = dict[str, Side]  # an image's digest to the side that it was given
 def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger) -> Ledger:
     """Gives every image a side, and returns the ledger with the new ones added.
 
-    Sides that the data set brings are kept. The others are drawn from its training images.
+    Generated images are split apart from real ones, and stand in for them only on a side that
+    has none.
     """
-    own = Counter(image.side for image in dataset.images)
-    if len(own) == 1:  # a folder that happens to be called "test" is no split
-        own.clear()
-        for image in dataset.images:
-            image.side = None
+    real, generated = ([i for i in dataset.images if i.generated == is_] for is_ in (False, True))
+    for images in filter(None, (real, generated)):
+        if not (real and generated) and len({image.side for image in images}) == 1:
+            for image in images:  # a folder that happens to be called "test" is no split
+                image.side = None
+        ledger = _draw(images, shares, seed, ledger, dataset.problems)
+    taken = {image.side for image in real}
+    for image in generated:
+        image.side = "train" if image.side in taken else image.side
+    _keep_copies_out(dataset)
+
+    for side in SIDES:
+        if not any(image.boxes for image in dataset.on(side)):
+            raise InputError(
+                f"the {side} split has no labelled defect ({len(dataset.images)} images in all): "
+                "add images, or change split.keep_own, split.seed or the shares"
+            )
+    return ledger
+
+
+def _draw(
+    images: list[Image], shares: dict[Side, float], seed: int, ledger: Ledger, problems: Problems
+) -> Ledger:
+    """Sides that the images bring are kept. The others are drawn from their training images."""
+    own = Counter(image.side for image in images)
     if kept := [f"{own[side]} {side}" for side in shares if side in own]:
-        dataset.problems.add(
+        problems.add(
             "assumed",
             f"the data's own split is kept ({', '.join(kept)}); split.keep_own: false ignores it",
         )
     missing = {side: share for side, share in shares.items() if side not in own}
-    free = [image for image in dataset.images if image.side in (None, "train")]
+    free = [image for image in images if image.side in (None, "train")]
     # A share is of all that we divide; a set's own test images do not enlarge its validation.
     wanted = {side: share * len(free) for side, share in missing.items()}
 
     # Images that were drawn to a side stay there, even if the data now brings that side itself.
     stays = {i.sha256 for i in free if i.side is None} & ledger.keys()
     groups = _by_board(free)
-    if len(groups) <= len(missing):
-        dataset.problems.add(
-            "assumed", "too few boards to hold one out: split by image, so scores flatter"
-        )
+    if free and len(groups) <= len(missing):
+        problems.add("assumed", "too few boards to hold one out: split by image, so scores flatter")
         groups = _by_content(free)
     new, counts = [], Counter[Side]()
     for key in sorted(groups, key=lambda key: json_digest([seed, key])):
@@ -58,14 +78,6 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
     for image in free:  # even where a board has been regrouped, an image stays where it was
         if image.sha256 in stays or ledger.get(image.sha256) in (*missing, "train"):
             image.side = ledger[image.sha256]
-    _keep_copies_out(dataset)
-
-    for side in SIDES:
-        if not any(image.boxes for image in dataset.on(side)):
-            raise InputError(
-                f"the {side} split has no labelled defect ({len(dataset.images)} images in all): "
-                "add images, or change split.keep_own, split.seed or the shares"
-            )
     return ledger | {image.sha256: image.side for image in free if image.side}
 
 

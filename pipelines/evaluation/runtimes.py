@@ -84,7 +84,7 @@ def _calibration(examples: list[Example]) -> list[np.ndarray]:
     """Windows round defects, where the activations are largest."""
     side, crops = CALIBRATION_SIDE, []
     marked = [example for example in examples if len(example.boxes)] or examples
-    for pixels, boxes, _ in marked[:: -(-len(marked) // CALIBRATION_CROPS)]:
+    for pixels, boxes, *_ in marked[:: -(-len(marked) // CALIBRATION_CROPS)]:
         left, top = (boxes[0, :2] - side / 2).clip(0).astype(int) if len(boxes) else (0, 0)
         window = pad_to(pixels[top : top + side, left : left + side], side, side)
         crops.append(np.ascontiguousarray(window[None]))

@@ -62,13 +62,13 @@ def run_gate(challenger: Model, champion: Model | None, exam: Exam, rules: Promo
 
 
 def _origins(challenger: Model, champion: Model, exam: Exam) -> list[Check]:
-    """Scores on generated boards say nothing of real ones, so the two are never ranked."""
+    """Scores on generated defects say nothing of real ones, so the two are never ranked."""
     ours, theirs = ("generated" if model.generated else "real" for model in (challenger, champion))
-    real_data = not exam.dataset.generated
+    real_data = not exam.dataset.generated("validation")
     if ours == theirs == "generated" or (theirs == "real" and real_data):
         return []
     passed = ours == "real" and real_data
-    detail = "not compared" if passed else "generated boards cannot unseat a model of real ones"
+    detail = "not compared" if passed else "a score on generated defects cannot unseat a real one"
     return [Check("boards", passed, ours, theirs, detail)]
 
 

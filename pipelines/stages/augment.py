@@ -1,4 +1,4 @@
-"""Writes the versioned training set: scaled, references aligned, with seeded copies."""
+"""Writes the versioned training set: scaled, references aligned, with copies and painted tiles."""
 
 import shutil
 from collections.abc import Iterator
@@ -16,6 +16,9 @@ from pipelines.datasets.copies import usual_copies, with_copies
 from pipelines.datasets.manifest import read_manifest
 from pipelines.datasets.model import Dataset, Image
 from pipelines.datasets.prepared import Prepared
+from pipelines.painting.styles import find_styles
+from pipelines.painting.tones import UnclearError, parse_hint
+from pipelines.painting.topping_up import TopUp, painted_classes
 from pipelines.params import Params, given
 from pipelines.workspace import Workspace
 
@@ -27,16 +30,19 @@ def run(workspace: Workspace, params: Params) -> None:
     preprocessing = _preprocessing(workspace, dataset, params)
     style, train = params.augment.style, dataset.on("train")
     assert style != "auto"
-    copies = given(params.augment.copies)
-    size = sum(preprocessing.size(image.height, image.width) for image in train)
-    copies = usual_copies(style, len(train), size) if copies is None else copies
+    sizes = {image.file: preprocessing.size(image.height, image.width) for image in train}
+    copies, paint = _copies(train, sizes, params), params.augment.paint
+    size = sum(sizes[image.file] * (1 + copies[image.generated]) for image in train)
+    counts = " or ".join(f"{count:.3g}" for count in copies.values())
     print(
-        f"{len(train)} training images and {copies:.3g} copies of each, "
-        f"{size * (1 + copies) / 1e9:.1f} GB; {preprocessing}"
+        f"{len(train)} training images and {counts} copies of each, {size / 1e9:.1f} GB"
+        + f", and {paint:g} painted tiles" * bool(paint)
+        + f"; {preprocessing}"
     )
+    top_up = _top_up(workspace, dataset, preprocessing, params) if paint else None
     unmatched, goldens = [], Goldens(preprocessing)
 
-    def examples(images: list[Image], copies: float) -> Iterator[Example]:
+    def examples(images: list[Image], varied: bool) -> Iterator[Example]:
         def prepare(image: Image) -> list[Example]:
             file, reference = image.paths(workspace.data)
             planes = preprocessing.prepare(read_image(file), goldens(reference))
@@ -45,7 +51,11 @@ def run(workspace: Workspace, params: Params) -> None:
             boxes, labels = dataset.arrays(image)
             rng = np.random.default_rng([params.augment.seed, int(image.sha256, 16)])
             example = Example(planes.pixels, boxes * planes.scale, labels)
-            return with_copies(example, style, copies, rng)
+            group = with_copies(example, style, varied * copies.get(image.generated, 0), rng)
+            group = [copy._replace(painted=image.generated) for copy in group]
+            if varied and top_up:
+                group += top_up.tiles(example, file, 3 if preprocessing.colour else 1, paint, rng)
+            return group
 
         for group in in_parallel(prepare, images):
             yield from group
@@ -53,17 +63,43 @@ def run(workspace: Workspace, params: Params) -> None:
     validation = sorted(dataset.on("validation"), key=lambda image: image.sha256)
     shutil.rmtree(workspace.prepared, ignore_errors=True)
     digests = [
-        write_shards(workspace.prepared / "train", examples(train, copies)),
+        write_shards(workspace.prepared / "train", examples(train, True)),
         write_shards(
-            workspace.prepared / "validation", examples(validation[:MOST_VALIDATION_IMAGES], 0)
+            workspace.prepared / "validation", examples(validation[:MOST_VALIDATION_IMAGES], False)
         ),
     ]
-    Prepared(dataset.classes, preprocessing, dataset.generated, digests).write(workspace.prepared)
+    generated = dataset.generated("validation")
+    Prepared(dataset.classes, preprocessing, generated, digests).write(workspace.prepared)
     if unmatched:
         print(
             f"note: {len(unmatched)} references could not be aligned "
             f"and are used as they lie, such as that of {min(unmatched)}"
         )
+
+
+def _copies(train: list[Image], sizes: dict[str, float], params: Params) -> dict[bool, float]:
+    """For a real image and for a generated one."""
+    style, kinds = params.augment.style, sorted({image.generated for image in train})
+    assert style != "auto"
+    if params.augment.copies != "auto":
+        return dict.fromkeys(kinds, params.augment.copies)
+    alike = {kind: [sizes[i.file] for i in train if i.generated == kind] for kind in kinds}
+    return {kind: usual_copies(style, len(own), sum(own)) for kind, own in alike.items()}
+
+
+def _top_up(workspace: Workspace, dataset: Dataset, steps: Preprocessing, params: Params) -> TopUp:
+    settings, train = params.augment, dataset.on("train")
+    classes = painted_classes(list(dataset.classes), given(settings.paint_classes))
+    hint = parse_hint(settings.copper, "params.yaml: augment.copper")
+    files = [workspace.data / image.file for image in train]
+    try:
+        styles = find_styles(files, lambda file: steps.converted(read_image(file)), hint)
+    except UnclearError as error:
+        raise error.with_remedy("augment.copper") from None
+    boxes, labels = zip(*map(dataset.arrays, train), strict=True)
+    scales = (steps.factor(image.height, image.width) for image in train)
+    scaled = [own * scale for own, scale in zip(boxes, scales, strict=True)]
+    return TopUp(styles, classes, np.concatenate(scaled), np.concatenate(labels))
 
 
 def _preprocessing(workspace: Workspace, dataset: Dataset, params: Params) -> Preprocessing:

@@ -25,7 +25,7 @@ def run(workspace: Workspace, params: Params) -> None:
     dataset, analysis = read_manifest(workspace.manifest), {}
     trained_on = bundle.trained_on(workspace.bundle)
     metrics: dict[str, Any] = {
-        "generated_data": dataset.generated,
+        "generated_data": dataset.generated("validation") or dataset.generated("test"),
         "model": bundle.counts,
         "train": {"seconds": round(record.seconds, 1), "steps": record.settings["train.steps"]},
     }
@@ -36,8 +36,9 @@ def run(workspace: Workspace, params: Params) -> None:
         if seen := len(dataset.on(side)) - len(exam.images):
             print(f"note: {seen} {side} images are left out, for train.init has trained on them")
         metrics[side], analysis[side] = _score(workspace, bundle, exam, params)
+        metrics[side]["generated"] = generated = dataset.generated(side)
         ap, ap50 = (100 * metrics[side][key] for key in ("ap", "ap50"))
-        print(f"{side}: AP {ap:.1f}, AP50 {ap50:.1f}" + dataset.generated * " (generated boards)")
+        print(f"{side}: AP {ap:.1f}, AP50 {ap50:.1f}" + generated * " (generated defects)")
     for line in as_sentences(metrics["test"]["operating_point"]):
         print(f"test: {line}")
     write_json(workspace.reports / "metrics.json", metrics)

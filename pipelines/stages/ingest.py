@@ -11,10 +11,8 @@ def run(workspace: Workspace, params: Params) -> None:
     write_manifest(workspace.ingested, dataset)
     boxes = sum(len(image.boxes) for image in dataset.images)
     paired = sum(bool(image.reference) for image in dataset.images)
-    kind = "generated images" if dataset.generated else "images"
-    print(
-        f"{len(dataset.images)} {kind} ({paired} with a reference), "
-        f"{boxes} boxes: {', '.join(dataset.classes)}"
-    )
+    painted = sum(image.generated for image in dataset.images)
+    kinds = f"{paired} with a reference" + f", {painted} generated" * bool(painted)
+    print(f"{len(dataset.images)} images ({kinds}), {boxes} boxes: {', '.join(dataset.classes)}")
     for note in dataset.problems.notes():
         print(f"note: {note}")

@@ -22,7 +22,7 @@ def run(workspace: Workspace, params: Params) -> None:
         scores = {
             f"validation_{key}": round(metrics["validation"][key], 4) for key in ("ap", "ap50")
         }
-        data = ", trained and scored on generated boards" if metrics["generated_data"] else ""
+        data = ", scored on generated defects" if metrics["validation"]["generated"] else ""
         unfused = workspace.trained / WEIGHTS
         version = registry.add(
             workspace.bundle, unfused, tracked, bundle.lineage | scores, bundle.name + data

@@ -50,9 +50,7 @@ def write_report(folder: Path, results: Results, baseline: str, seeds: list[int]
         for side in SIDES:
             row += [_mean(ap[side][name]), "" if name == baseline else _difference(ap[side][name])]
         rows.append([*row, _mean(ap50[name])])
-    mark = (
-        " All figures are from generated boards." if results[baseline][0]["generated_data"] else ""
-    )
+    mark = " Figures are from generated defects." if results[baseline][0]["generated_data"] else ""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
     table += (

@@ -32,7 +32,7 @@ def drive(request: Request, tracked_in: Workspace | None) -> None:
 
 
 def _announce(job: Job) -> None:
-    recipe, data = job.recipe, " of generated boards" if job.prepared.generated else ""
+    recipe, data = job.recipe, ", judged on generated defects" if job.prepared.generated else ""
     print(f"{job.name}: {recipe.steps} steps on {recipe.batch} samples of {recipe.crop} px{data}")
     useful = recipe.batch // fewest_per_pass(recipe)
     if job.request.params.train.workers > useful:

@@ -24,6 +24,7 @@ from pipelines.training.record import FILE, WEIGHTS, History, Record
 from pipelines.training.request import Request, request_key
 
 FINE_TUNING_RATE = 0.003
+FEWEST_TO_CHOOSE = 100  # validation defects; with fewer, unfinished weights would win by luck
 
 Tell = Callable[[str | History], None]
 
@@ -45,9 +46,14 @@ class Job:
         fast = settings.pop("recipe") == "fast"
         if settings.pop("init") and settings["learning_rate"] == "auto":
             settings["learning_rate"] = FINE_TUNING_RATE
+        held_out = sum(len(e.labels) for e in read_shards(data / "validation", pixels=False))
+        if fast and held_out < FEWEST_TO_CHOOSE and settings["validations"] == "auto":
+            settings["validations"] = "auto" if settings["patience"] else 1
         chosen = Choices(**{k: v for k, v in settings.items() if v != "auto"})
         recipe = (
-            fast_recipe(examples, chosen, gpu) if fast else paper_recipe(examples, chosen, design)
+            fast_recipe(examples, chosen, design, gpu)
+            if fast
+            else paper_recipe(examples, chosen, design)
         )
         config = ModelConfig(
             design,

@@ -72,5 +72,5 @@ def test_the_table(tmp_path):
     row = [cell.strip() for cell in table.splitlines()[3].split(" | ")]
     assert row[0] == r"| a\|$b^$"
     assert row[4:6] == ["65.0 ± 7.1", "+10.0 (+10.0, +10.0) *"]
-    assert "generated boards" in table
+    assert "generated defects" in table
     assert (tmp_path / "differences.png").stat().st_size > 1000

@@ -55,6 +55,8 @@ def test_an_absurd_size_is_refused_by_the_header_alone(tmp_path):
     (tmp_path / "huge.bmp").write_bytes(content)
     with pytest.raises(InputError, match=r"huge.bmp: 25000×25000 pixels are over the limit"):
         read_image(tmp_path / "huge.bmp")
+    with pytest.raises(Image.DecompressionBombError):  # a host program keeps its own guard
+        Image.open(tmp_path / "huge.bmp")
 
 
 def test_a_second_page_is_not_ignored(tmp_path):

@@ -79,7 +79,7 @@ def test_a_second_run_does_nothing_again(workspace):
     assert again.stages == ["plan", "register", "promote"]
     assert "already version 1" in again.output
     assert re.search(
-        r"Test .* \(generated boards.*Champion +version 1.*mlflow ui", again.output, re.S
+        r"Test .* \(generated defects.*Champion +version 1.*mlflow ui", again.output, re.S
     )
     assert len(connect(Workspace()).search_model_versions()) == 1
 

@@ -14,7 +14,9 @@ from pipelines.evaluation.coco import Truth, headline
 
 def trainer(examples, name="yolo11n", paper=False, held_out=None, score=None, on=None, **changes):
     design, chosen = ARCHITECTURES[name], Choices(steps=4, batch=4, crop=64)
-    recipe = paper_recipe(examples, chosen, design) if paper else fast_recipe(examples, chosen)
+    recipe = (
+        paper_recipe(examples, chosen, design) if paper else fast_recipe(examples, chosen, design)
+    )
     recipe = dataclasses.replace(recipe, **changes)
     config = ModelConfig(design, 6, False, True, choose_anchors(examples, recipe))
     validation = None

@@ -20,7 +20,7 @@ from pcb_models.training.transforms import recoloured, rotated
 from pipelines.datasets.copies import usual_copies, with_copies
 
 seeds = st.integers(0, 10_000)
-CPU = torch.device("cpu")
+CPU, UMS = torch.device("cpu"), ARCHITECTURES["yolo-ums"]
 
 
 def marked(height=150, width=220, planes=2):
@@ -44,7 +44,7 @@ def drawn(examples, recipe, step, share=None):
 
 
 def lone_crops(examples, **chosen):
-    return dataclasses.replace(fast_recipe(examples, Choices(100, **chosen)), quilt=1)
+    return dataclasses.replace(fast_recipe(examples, Choices(100, **chosen), UMS), quilt=1)
 
 
 @given(seeds, st.sampled_from([(150, 220), (70, 80)]), st.sampled_from([1, 2, 3, 6]))
@@ -196,9 +196,9 @@ def test_shards_round_trip(examples, tmp_path, monkeypatch):
 
 def test_a_gpus_batch_grows_with_the_data():
     sets = [[marked()] * count for count in (100, 2400, 20_000)]
-    assert [fast_recipe(examples, Choices(300), gpu=True).batch for examples in sets] == [
+    assert [fast_recipe(examples, Choices(300), UMS, gpu=True).batch for examples in sets] == [
         24,
         56,
         288,
     ]
-    assert fast_recipe(sets[2], Choices(300)).batch == 24
+    assert fast_recipe(sets[2], Choices(300), UMS).batch == 24

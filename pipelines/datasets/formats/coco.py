@@ -18,6 +18,7 @@ class _Image(BaseModel, coerce_numbers_to_str=True):
     height: int | None = None
     reference: str | None = None
     board: str | None = None
+    generated: bool = False
 
 
 class _Annotation(BaseModel, coerce_numbers_to_str=True):
@@ -37,7 +38,6 @@ class _File(BaseModel):
     images: list[_Image]
     annotations: list[_Annotation]
     categories: list[_Category]
-    info: object = None
 
 
 FILE = TypeAdapter(_File)
@@ -54,9 +54,6 @@ def read(folder: Folder) -> Dataset | None:
                 dataset.images += _images(folder, path, file, names)
                 add_classes(dataset.classes, {name: number for number, name in names.items()})
                 parents |= {category.supercategory for category in file.categories}
-                dataset.generated |= isinstance(file.info, dict) and bool(
-                    file.info.get("generated")
-                )
     # Roboflow adds an empty parent of all classes.
     empty = parents - {box.name for image in dataset.images for box in image.boxes}
     dataset.classes = {name: n for name, n in dataset.classes.items() if name not in empty}
@@ -98,7 +95,7 @@ def _images(folder: Folder, path: Path, file: _File, names: dict[int, str]) -> l
         with folder.problems.noting():
             name, size = folder.image(entry.file_name, path), (entry.width or 0, entry.height or 0)
             reference = folder.image(entry.reference, path) if entry.reference else None
-            images.append(
-                Image(name, boxes[entry.id], str(path), *size, reference, entry.board, side)
-            )
+            image = Image(name, boxes[entry.id], str(path), *size, reference, entry.board, side)
+            image.generated = entry.generated
+            images.append(image)
     return images

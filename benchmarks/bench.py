@@ -1,0 +1,75 @@
+"""A workspace that is driven as a user drives it, and figures that survive an interruption."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pcb_models.formats import read_json, write_json
+from pipelines.commands.workspaces import TEMPLATE
+from pipelines.workspace import Workspace
+
+DOCS = Path(__file__).parent.parent / "docs"
+Figures = dict[str, Any]
+
+
+def timed(*command: object, cwd: Path | None = None) -> float:
+    """Runs a program of our environment, and gives its seconds."""
+    program, started = Path(sys.executable).with_name(str(command[0])), time.perf_counter()
+    done = subprocess.run(
+        [program, *map(str, command[1:])], cwd=cwd, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(f"{command}: {done.stdout[-2000:]}{done.stderr[-2000:]}")
+    return time.perf_counter() - started
+
+
+class Bench:
+    def __init__(self, root: Path, data: Path) -> None:
+        self.root, self.workspace = root, Workspace.at(root)
+        if not root.exists():
+            timed("pcb", "init", root, "--data", data)
+
+    def configure(self, settings: Figures) -> None:
+        """The default params.yaml, but for keys such as `train.steps`."""
+        params = yaml.safe_load((TEMPLATE / "params.yaml").read_bytes())
+        for key, value in settings.items():
+            section, name = key.split(".")
+            params[section][name] = value
+        self.workspace.params.write_text(yaml.safe_dump(params))
+
+    def run(self, settings: Figures, whole: bool = False) -> Figures:
+        """Its metrics. With `whole`, every stage runs afresh, and `command` has the seconds."""
+        self.configure(settings | ({} if whole else {"export.formats": []}))
+        seconds = timed("dvc", "repro", "--force" if whole else "evaluate", cwd=self.root)
+        return read_json(self.workspace.reports / "metrics.json") | {"command": seconds}
+
+
+class Notebook:
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.figures: Figures = read_json(file) if file.exists() else {}
+        file.parent.mkdir(parents=True, exist_ok=True)
+
+    def __call__(self, name: str, measure: Callable[..., Figures], *arguments: object) -> Figures:
+        if name not in self.figures:
+            print(f"{time.strftime('%X')} {name}", flush=True)
+            self.figures[name] = measure(*arguments)
+            write_json(self.file, self.figures)
+        return self.figures[name]
+
+
+def table(*rows: list[str]) -> str:
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def publish(page: str, name: str, text: str) -> None:
+    """Replaces what lies between `<!-- name -->` and the next `<!-- end -->` in a page."""
+    before, start, rest = (DOCS / page).read_text().partition(f"<!-- {name} -->")
+    (DOCS / page).write_text(f"{before}{start}\n{text}\n{rest[rest.index('<!-- end -->') :]}")
+    print(text)

@@ -1,0 +1,77 @@
+"""`pcb synth`."""
+
+import shlex
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from pcb_models.errors import InputError
+from pcb_models.inspection.images import is_image, list_files, read_image
+from pipelines.datasets.model import CONTACT_SHEET, SIDES
+from pipelines.painting.painter import CLASSES
+from pipelines.painting.sheet import write_sheet
+from pipelines.painting.styles import find_styles
+from pipelines.painting.synthesis import USUAL_IMAGES, Synthesis
+from pipelines.painting.tones import UnclearError, parse_hint
+
+MOST_STYLES_SHOWN = 10
+
+
+def synth(
+    golden: Path,
+    out: Path,
+    images: int | None,
+    classes: str | None,
+    copper: str | None,
+    trace_width: float | None,
+    margin: float | None,
+    seed: int,
+) -> None:
+    files, names, hint = _goldens(golden), _names(classes), parse_hint(copper, "--copper")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out}: already exists and is not an empty folder")
+    if out.resolve().is_relative_to(golden.resolve()):
+        raise InputError(f"{out}: lies in {golden}, where it would pass for golden images")
+    try:
+        styles = find_styles(files, read_image, hint, trace_width)
+    except UnclearError as error:
+        raise error.with_remedy("--copper") from None
+    for number, count in Counter(map(id, styles.values())).most_common(MOST_STYLES_SHOWN):
+        file = next(file for file, style in styles.items() if id(style) == number)
+        print(f"{file.name}{f' and {count - 1} like it' * (count > 1)}: {styles[file]}")
+
+    target = out.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
+        folder, synthesis = Path(scratch, "new"), Synthesis(styles, names, seed, margin)
+        dataset = synthesis.write(folder, images or max(USUAL_IMAGES, len(files)))
+        if not all(any(image.boxes for image in dataset.on(side)) for side in SIDES):
+            raise InputError(f"{golden}: has no place for a defect of {', '.join(names)}")
+        write_sheet(folder, dataset, styles)
+        folder.replace(target)
+    counts = Counter(box.name for image in dataset.images for box in image.boxes)
+    print(
+        f"{len(dataset.images)} images: " + ", ".join(f"{counts[n]} {n}" for n in dataset.classes)
+    )
+    if lacking := [name for name in names.values() if name not in counts]:
+        print(f"note: these boards have no place for {', '.join(lacking)}")
+    print(f"Check {out / CONTACT_SHEET}. Then: pcb init WORKSPACE --data {shlex.quote(str(out))}")
+
+
+def _goldens(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if not (files := list(filter(is_image, list_files(path))) if path.is_dir() else [path]):
+        raise InputError(f"{path}: holds no image")
+    return files
+
+
+def _names(text: str | None) -> dict[str, str]:
+    """From `open=open_circuit,short`."""
+    names = {}
+    for part in CLASSES if text is None else text.split(","):
+        kind, _, name = (word.strip() for word in part.partition("="))
+        if kind.lower() not in CLASSES:
+            raise InputError(f"--classes: cannot paint {kind!r}; known: {', '.join(CLASSES)}")
+        names[kind.lower()] = name or kind.lower()
+    return names

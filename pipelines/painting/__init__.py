@@ -1,0 +1,1 @@
+"""Painting defects into pictures of good boards."""
