@@ -24,12 +24,12 @@ model:
 train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
   init: null # fine-tune from a registered version: champion, 3 or models:/NAME/3
-  steps: auto # updates of the weights; auto is 1700, or 14000 for pcb-lite
+  steps: auto # updates of the weights; auto is 1700, or 18000 for pcb-lite
   epochs: null # if set, replaces steps
   batch: auto # crops a step, over all workers; on a GPU, auto grows with the data
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
   learning_rate: auto # Muon's, or SGD's in the paper recipe; auto follows the model and init
-  plain_share: 0.4 # last share of the fast recipe, without zooms and flips; lower it if it overfits
+  plain_share: auto # last share of the steps, without zooms and flips; auto is 0.4, or 3000 steps
   seed: 0 # of the first weights and the order of the crops
   validations: auto # how often to score the weights; the best are kept
   patience: null # if set, stop after this many validations in a row below the best

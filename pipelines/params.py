@@ -100,7 +100,7 @@ class Train(Section):
     batch: Count | Auto = "auto"
     crop: Annotated[int, Field(ge=64, le=2048, multiple_of=32)] | Auto = "auto"
     learning_rate: Positive | Auto = "auto"
-    plain_share: Fraction = 0.4
+    plain_share: Fraction | Auto = "auto"
     seed: Seed = 0
     validations: Count | Auto = "auto"
     patience: Count | None = None

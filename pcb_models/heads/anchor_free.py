@@ -88,9 +88,8 @@ class AnchorFreeHead(nn.Module):
         return sides, logits, (torch.cat(cells) + 0.5) * strides, strides
 
     def _boxes(self, sides: Tensor, points: Tensor, strides: Tensor) -> Tensor:
-        """(N, P, 4). The bins go first: a softmax over a short last axis would not vectorise."""
-        shares = sides.transpose(1, 3).softmax(1)
-        distance = (shares * self.knots[1:-1, None, None]).sum(1).transpose(1, 2) * strides
+        """(N, P, 4)"""
+        distance = sides.softmax(3) @ self.knots[1:-1] * strides
         return torch.cat([points - distance[..., :2], points + distance[..., 2:]], 2)
 
 

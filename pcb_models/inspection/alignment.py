@@ -6,11 +6,12 @@ from itertools import product
 import cv2
 import numpy as np
 
+from pcb_models.inspection.bending import SHRINK
 from pcb_models.inspection.images import as_grey
 from pcb_models.inspection.matching import Match, Matcher
 
 COARSEST, FINEST = 96, 600  # pixels on the long side of the levels that are matched whole
-PATCH, PATCHES_ACROSS = 96, 5  # finer levels are matched by a sample of patches
+PATCH, PATCHES_ACROSS = 96, 5  # of the finer levels, every second is matched by patches
 LEAST_CORRELATION, CLEAR_CORRELATION = 0.6, 0.95
 LEAST_COVERAGE = 0.8
 TURNS, ZOOMS = (0, 2, -2, 5, -5), (1, 0.95, 1.05)  # where the search starts
@@ -36,14 +37,14 @@ def find_warp(references: list[np.ndarray], image: np.ndarray) -> np.ndarray | N
         return None
     *finer, coarsest = zip(references, images[: depth + 1], strict=False)
     warp, correlation = _search(*map(as_grey, coarsest))
-    for reference, level in reversed(finer):
+    for number, (reference, level) in reversed(list(enumerate(finer))):
         warp = warp * [1, 1, 2]
         if max(level.shape) <= FINEST:
             pair = as_grey(reference), as_grey(level)
             warp, correlation = Matcher(*pair)(warp)
             if not correlation:  # a nearly empty frame fixes no more than a shift
                 warp, correlation = Matcher(*pair, shift_only=True)(warp)
-        elif max(image.shape) > PANEL_SIDE and correlation >= LEAST_CORRELATION:
+        elif max(image.shape) > PANEL_SIDE and correlation >= LEAST_CORRELATION and number % 2 == 0:
             warp, correlation = _refine_by_patches(reference, level, Match(warp, correlation))
     covered = _coverage(warp, references[0].shape, image.shape)
     return warp if correlation >= LEAST_CORRELATION and covered >= LEAST_COVERAGE else None
@@ -68,7 +69,7 @@ def moved(
 ) -> np.ndarray:
     """The reference as this part of the image would show it. Beyond its edge, the edge goes on.
 
-    `places` (H, W, 2) puts each of the part's pixels somewhere else nearby.
+    `places`, from `bent_places`, puts each of the part's pixels somewhere else nearby.
     """
     corners = np.array(list(product((columns[0], columns[-1]), (rows[0], rows[-1]), [1]))) @ warp.T
     last, ends = (
@@ -79,7 +80,8 @@ def moved(
     part = reference[near[1] : far[1] + 1, near[0] : far[0] + 1]
     local, size = np.column_stack([warp[:, :2], corners[0] - near]), (len(columns), len(rows))
     if places is not None:
-        places = cv2.transform(places, local)
+        places = cv2.resize(cv2.transform(places, local), None, fx=SHRINK, fy=SHRINK)
+        places = places[SHRINK : SHRINK + size[1], SHRINK : SHRINK + size[0]]
         return cv2.remap(part, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(part, local, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
@@ -114,16 +116,17 @@ def _starts(reference: np.ndarray, image: np.ndarray) -> Iterator[np.ndarray]:
 def _refine_by_patches(reference: np.ndarray, image: np.ndarray, known: Match) -> Match:
     """Its cost does not grow with the image."""
     side, pairs, correlations = min(PATCH, *image.shape[:2]), [], []
+    contrast = image[::16, ::16].std()
     shares = (np.arange(PATCHES_ACROSS) + 0.5) / PATCHES_ACROSS
     tops, lefts = (((length - side) * shares).astype(int) for length in image.shape[:2])
     for top, left in product(tops, lefts):
         ours = as_grey(image[top : top + side, left : left + side])
         theirs = moved(reference, known.warp, range(top, top + side), range(left, left + side))
-        local = Matcher(as_grey(theirs), ours, shift_only=True)(IDENTITY)
+        local = Matcher(as_grey(theirs), ours, shift_only=True, across=PATCH // 2)(IDENTITY)
         if local.correlation >= LEAST_CORRELATION:
             centre = np.array([left, top]) + side / 2
             pairs.append([centre, known.warp @ [*(centre + local.warp[:, 2]), 1]])
-        if ours.std() > image[::16, ::16].std() / 2:  # a bare patch is no evidence
+        if ours.std() > contrast / 2:  # a bare patch is no evidence
             correlations.append(local.correlation)
     warp = known.warp
     if len(pairs) >= 6:

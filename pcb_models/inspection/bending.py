@@ -1,5 +1,7 @@
 """What one map cannot align on a panel: each board lies a little off, and laminate stretches."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 
@@ -12,16 +14,18 @@ ROUNDS, DAMPING = 3, 0.02
 MOST_SHIFT = 10  # pixels
 
 
-def bent_places(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
-    """Where each pixel of a window lies in its roughly aligned reference: (H, W, 2).
+def shrunk(image: np.ndarray) -> np.ndarray:
+    return cv2.pyrDown(cv2.pyrDown(image))
 
-    Lucas and Kanade's method. Damping keeps it still where there are no edges to go by.
+
+def bent_places(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """Where each 4×4 block of a window lies in its roughly aligned reference: (h + 2, w + 2, 2).
+
+    Takes both shrunk. Lucas and Kanade's method; damping keeps it still where no edges are.
     """
-    theirs, ours = (
-        cv2.pyrDown(cv2.pyrDown(as_grey(side))).astype("f4") for side in (reference, image)
-    )
-    cells = [max(1, length // CELL) for length in image.shape[1::-1]]
-    grid, shifts = _grid(ours), np.zeros((1, 1, 2), np.float32)
+    theirs, ours = (as_grey(side).astype("f4") for side in (reference, image))
+    cells = [max(1, length * SHRINK // CELL) for length in image.shape[1::-1]]
+    grid, shifts = _grid(*ours.shape), np.zeros((1, 1, 2), np.float32)
     for _ in range(ROUNDS):
         flow = cv2.resize(shifts, ours.shape[::-1])
         now = cv2.remap(theirs, grid + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
@@ -35,8 +39,13 @@ def bent_places(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
         xx, yy = xx + damping, yy + damping
         shifts = np.dstack([yy * xw - xy * yw, xx * yw - xy * xw]) / (xx * yy - xy * xy)[..., None]
         shifts = shifts.clip(-MOST_SHIFT / SHRINK, MOST_SHIFT / SHRINK)
-    return _grid(image) + cv2.resize(SHRINK * shifts, image.shape[1::-1])
+    # With a rim, so that they can be interpolated up to the window's edge.
+    flow = cv2.copyMakeBorder(
+        cv2.resize(shifts, ours.shape[::-1]), 1, 1, 1, 1, cv2.BORDER_REPLICATE
+    )
+    return SHRINK * (_grid(*flow.shape[:2]) + flow) - (SHRINK + 1) / 2
 
 
-def _grid(image: np.ndarray) -> np.ndarray:
-    return cv2.merge(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in image.shape[1::-1])))
+@lru_cache(4)
+def _grid(height: int, width: int) -> np.ndarray:
+    return cv2.merge(np.meshgrid(*(np.arange(n, dtype=np.float32) for n in (width, height))))

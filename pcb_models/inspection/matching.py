@@ -21,11 +21,17 @@ class Match(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, reference: np.ndarray, image: np.ndarray, shift_only: bool = False) -> None:
+    def __init__(
+        self,
+        reference: np.ndarray,
+        image: np.ndarray,
+        shift_only: bool = False,
+        across: int = SAMPLES_ACROSS,
+    ) -> None:
         self.reference, smooth = (
             cv2.GaussianBlur(side.astype(np.float32), (5, 5), 0) for side in (reference, image)
         )
-        self.step = step = -(-max(image.shape) // SAMPLES_ACROSS)
+        self.step = step = -(-max(image.shape) // across)
         self.size, self.values = smooth[::step, ::step].shape[::-1], smooth[::step, ::step].ravel()
         # Places are measured from the middle, in half-lengths, so that all six unknowns are pixels.
         middle, half = np.array(image.shape[::-1]) / 2, max(image.shape) / 2

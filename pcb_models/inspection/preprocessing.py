@@ -1,14 +1,14 @@
 """From an image and its reference to the planes that a network reads."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from pcb_models.config import plane_count
 from pcb_models.inspection.alignment import IDENTITY, PANEL_SIDE, find_warp, lies_on, moved, pyramid
-from pcb_models.inspection.bending import bent_places
+from pcb_models.inspection.bending import SHRINK, bent_places, shrunk
 from pcb_models.inspection.images import as_colour, as_grey, check_size, resized
 from pcb_models.inspection.lighting import Lighting, fit_lighting
 from pcb_models.inspection.quality import quality
@@ -23,6 +23,10 @@ class Golden:
     @cached_property
     def levels(self) -> list[np.ndarray]:
         return pyramid(self.pixels)
+
+    @cached_property
+    def shrunk(self) -> np.ndarray:
+        return shrunk(self.pixels)
 
     @cached_property
     def blur(self) -> float:
@@ -55,12 +59,19 @@ class Planes:
         if self.as_it_lies:
             return cv2.merge([image, self.golden.pixels[window]])
         rows, columns = (range(n)[part] for n, part in zip(self.shape, window, strict=True))
-        shares = np.divide(rows, self.shape[0]), np.divide(columns, self.shape[1])
-        view = partial(moved, self.golden.pixels, self.warp, rows, columns)
-        reference = self.lighting.applied(view(), *shares)
+        shares = [
+            np.arange(r.start, r.stop) / n for r, n in zip((rows, columns), self.shape, strict=True)
+        ]
+        places = None
         if self.matches and max(self.shape) > PANEL_SIDE:
-            reference = self.lighting.applied(view(bent_places(reference, image)), *shares)
-        return cv2.merge([image, reference])
+            ours, corner = shrunk(image), self.warp @ [columns.start, rows.start, 1]
+            warp = np.column_stack([self.warp[:, :2], corner / SHRINK])
+            theirs = moved(self.golden.shrunk, warp, *map(range, ours.shape[:2]))
+            places = bent_places(
+                self.lighting.applied(theirs, *(s[::SHRINK] for s in shares)), ours
+            )
+        reference = moved(self.golden.pixels, self.warp, rows, columns, places)
+        return cv2.merge([image, self.lighting.applied(reference, *shares)])
 
     @property
     def pixels(self) -> np.ndarray:

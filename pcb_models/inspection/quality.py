@@ -36,8 +36,10 @@ def quality(image: np.ndarray) -> Quality:
 
 def _slopes(lines: np.ndarray) -> tuple[float, float, float]:
     grey = as_grey(lines).astype(np.float32)
+    if grey.shape[1] < 2:
+        return 0, 0, 0
     fine, coarse = (cv2.GaussianBlur(grey, (6 * s + 1, 1), s) for s in (FINE, COARSE))
-    energies = (float(np.square(np.diff(smooth)).sum()) / grey.size for smooth in (fine, coarse))
+    energies = (cv2.norm(s[:, 1:], s[:, :-1], cv2.NORM_L2SQR) / grey.size for s in (fine, coarse))
     return next(energies), next(energies), float(np.ptp(coarse))
 
 

@@ -99,7 +99,7 @@ def _openvino(files: list[bytes], threads: int) -> Network:
         shape, requests = shape_for(pixels), vars(own).setdefault("requests", {})
         if shape not in requests:
             requests[shape] = compiled[shape].create_infer_request()
-        outputs = requests[shape].infer(pixels)
+        outputs = requests[shape].infer(pixels, share_inputs=pixels.flags.writeable)
         return outputs["boxes"], outputs["scores"]
 
     return network

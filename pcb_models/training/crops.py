@@ -11,7 +11,6 @@ from pcb_models.training.recipe import Recipe
 from pcb_models.training.shards import Example
 from pcb_models.training.views import Boxes, BoxIndex, Views, warped
 
-ON_A_DEFECT = 0.9
 ZOOM = 0.3  # as a logarithm: from 0.74 to 1.35
 MISALIGNMENT = 0.7  # the reference's, in pixels
 REAL_SHARES = 0.3, 1.0  # beside painted defects: the least at first, and in the plain steps
@@ -75,7 +74,7 @@ class CropSampler:
         self, defects: np.ndarray, extents: np.ndarray, dice: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's image, and the corner (N, 2) of its square."""
-        aimed = dice[:, 0] < ON_A_DEFECT
+        aimed = dice[:, 0] < self.recipe.aimed
         anywhere = (dice[:, 1] * len(self.sizes)).astype(int)
         images = np.where(aimed, self.index.all.owners[defects], anywhere)
         room = (self.sizes[images] - extents).clip(min=0)

@@ -10,7 +10,6 @@ from pcb_models.training.hardware import Hardware
 from pcb_models.training.muon import Muon
 from pcb_models.training.recipe import Recipe
 
-ADAM_SHARE = 0.3  # of Muon's rate
 FAST_DECAY_SHARE = 0.6
 
 
@@ -43,7 +42,7 @@ class FastOptimiser:
             (step + 1) / self.recipe.warm_up, 1, (steps - step) / (steps * FAST_DECAY_SHARE)
         )
         self.rate = self.recipe.learning_rate * share
-        for part, own_share in zip(self.parts, (1, ADAM_SHARE), strict=True):
+        for part, own_share in zip(self.parts, (1, self.recipe.adam_share), strict=True):
             part.param_groups[0]["lr"].fill_(self.rate * own_share)
 
 

@@ -15,7 +15,8 @@ FAST_PIXELS = 24 * 96 * 96  # a step
 GPU_PIXELS = 288 * 96 * 96  # with fewer, a large GPU idles between small kernels
 GPU_EPOCHS = 7
 FEWEST_CROPS = 16
-USUAL_STEPS, LITE_STEPS = 1700, 14_000  # either takes about four minutes on two cores
+USUAL_STEPS, LITE_STEPS = 1700, 18_000
+LONG_RUN, MOST_PLAIN_STEPS = 5000, 3000
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Recipe:
     quilt: int = 1  # most crops laid side by side, each way
     warm_up: int = 50  # steps
     plain_steps: int = 0  # the last ones: without zooms and flips, or without mosaic
+    aimed: float = 0.9  # share of the crops that lie on a defect
+    adam_share: float = 0.3  # of Muon's rate
     class_weight: float = 1  # multiplies the head's own gain on the class loss
     patience: int | None = None  # validations in a row below the best that end the run
 
@@ -49,7 +52,7 @@ class Choices:
     crop: int | None = None
     learning_rate: float | None = None
     seed: int = 0
-    plain_share: float = 0.4
+    plain_share: float | None = None
     validations: int | None = None
     patience: int | None = None
 
@@ -70,10 +73,13 @@ def fast_recipe(
     longest = max(max(example.pixels.shape[:2]) for example in examples)
     labels = np.concatenate([example.labels for example in examples])
     crop = chosen.crop or choose_crop(boxes, labels, longest)
-    usual, rate = (LITE_STEPS, 0.02) if design.backbone == "lite" else (USUAL_STEPS, 0.01)
+    lite = design.backbone == "lite"
+    usual, rate, adam_share = (LITE_STEPS, 0.02, 0.15) if lite else (USUAL_STEPS, 0.01, 0.3)
     fills_gpu = gpu and not chosen.epochs
     batch = chosen.batch or _fast_batch(crop, len(boxes) / (chosen.steps or usual), fills_gpu)
     steps = chosen.length(len(boxes) / batch, usual)
+    # Without variation a long run would learn its data by heart.
+    plain = min(0.4, MOST_PLAIN_STEPS / steps) if chosen.plain_share is None else chosen.plain_share
     return Recipe(
         "fast",
         steps,
@@ -86,7 +92,9 @@ def fast_recipe(
         seed=chosen.seed,
         patience=chosen.patience,
         quilt=max(1, min(longest, PAPER_SIDE) // crop),  # no larger than what prediction sees
-        plain_steps=round(chosen.plain_share * steps),
+        plain_steps=round(plain * steps),
+        aimed=0.8 if steps > LONG_RUN else 0.9,  # once it knows the defects, false calls remain
+        adam_share=adam_share,
         class_weight=3,
     )
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pcb_models.inspection.examining import calls
-from pcb_models.inspection.merging import Detections
+from pcb_models.inspection.merging import Detections, distinct
 from pipelines.evaluation.coco import COCO_IOUS, Truth, coco_precision, mean_precision
 from pipelines.evaluation.matching import Rule, coco_hits, deeppcb_hits, outcomes
 
@@ -27,10 +27,12 @@ def measure(
     truths: Sequence[Truth],
     thresholds: dict[str, float],
     sizes: Literal["coco", "tinyperson"] = "coco",
+    balanced: float = 0.5,
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The figures, and the precision at IoU 0.5 by (101 recalls, class).
 
-    A size or class without a true box has no figure: it is None.
+    A size or class without a true box has no figure: it is None. DeepPCB's score takes one
+    threshold of the submitter's choice: `balanced`.
     """
     classes = list(thresholds)
     precision = coco_precision(
@@ -50,7 +52,8 @@ def measure(
             name: {"ap": mean_precision(overall[..., i]), "ap50": mean_precision(overall[0, :, i])}
             for i, name in enumerate(classes)
         },
-        "deeppcb": {"ap": _pooled_ap(found, truths)} | _at_thresholds(called, truths, deeppcb_hits),
+        "deeppcb": {"ap": _pooled_ap(found, truths), "threshold": balanced}
+        | _at_thresholds(_above(found, balanced), truths, deeppcb_hits),
     }
     if sizes == "tinyperson":
         ious = [0.25, 0.5, 0.75]
@@ -61,6 +64,18 @@ def measure(
             for column, size in enumerate(TINYPERSON_SIZES)
         }
     return figures, overall[0]
+
+
+def balanced_threshold(found: Sequence[Detections], truths: Sequence[Truth]) -> float:
+    """The one threshold, in steps of 0.05, with the best F by DeepPCB's rule."""
+    steps = np.arange(1, 20) / 20
+    scores = [_at_thresholds(_above(found, step), truths, deeppcb_hits)["f1"] for step in steps]
+    best = steps[np.equal(scores, max(scores))]
+    return float(best[len(best) // 2])
+
+
+def _above(found: Sequence[Detections], threshold: float) -> list[Detections]:
+    return [distinct(image.select(image.scores >= threshold)) for image in found]
 
 
 def _defects(truths: Sequence[Truth]) -> int:

@@ -33,7 +33,7 @@ def defect_size(trace: float) -> float:
 
 def usual_margin(name: str, trace: float) -> float:
     """Pixels between a defect and its box. That of a short shows both conductors."""
-    return 3 * trace**0.5 * (1.3 if name == "short" else 1)
+    return 3.25 * trace**0.5 * (1.5 if name == "short" else 1)
 
 
 class Painter:

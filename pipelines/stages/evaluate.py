@@ -11,7 +11,7 @@ from pcb_models.inspection.bundle import ONNX, Bundle
 from pcb_models.inspection.runtime import onnx_network
 from pipelines.datasets.manifest import read_manifest
 from pipelines.evaluation.analysis import FORMAT, by_boards, cases, trade_off
-from pipelines.evaluation.measures import measure
+from pipelines.evaluation.measures import balanced_threshold, measure
 from pipelines.evaluation.operating import as_sentences, operating_point
 from pipelines.evaluation.plots import write_plots
 from pipelines.evaluation.running import Exam
@@ -23,7 +23,7 @@ from pipelines.workspace import Workspace
 def run(workspace: Workspace, params: Params) -> None:
     bundle, record = Bundle.read(workspace.bundle), Record.read(workspace.trained)
     dataset, analysis = read_manifest(workspace.manifest), {}
-    trained_on = bundle.trained_on(workspace.bundle)
+    trained_on, balanced = bundle.trained_on(workspace.bundle), None
     metrics: dict[str, Any] = {
         "generated_data": dataset.generated("validation") or dataset.generated("test"),
         "model": bundle.counts,
@@ -35,7 +35,8 @@ def run(workspace: Workspace, params: Params) -> None:
             raise InputError(f"the model of train.init has trained on the whole {side} split")
         if seen := len(dataset.on(side)) - len(exam.images):
             print(f"note: {seen} {side} images are left out, for train.init has trained on them")
-        metrics[side], analysis[side] = _score(workspace, bundle, exam, params)
+        metrics[side], analysis[side] = _score(workspace, bundle, exam, params, balanced)
+        balanced = metrics[side]["deeppcb"]["threshold"]  # chosen on validation
         metrics[side]["generated"] = generated = dataset.generated(side)
         ap, ap50 = (100 * metrics[side][key] for key in ("ap", "ap50"))
         print(f"{side}: AP {ap:.1f}, AP50 {ap50:.1f}" + generated * " (generated defects)")
@@ -47,14 +48,15 @@ def run(workspace: Workspace, params: Params) -> None:
 
 
 def _score(
-    workspace: Workspace, bundle: Bundle, exam: Exam, params: Params
+    workspace: Workspace, bundle: Bundle, exam: Exam, params: Params, balanced: float | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     network, started = onnx_network(workspace.bundle / ONNX, threads=1), time.perf_counter()
     found, unjudged = exam.sit(network, bundle.preprocessing, bundle.classes, bundle.limits)
     truths = exam.truths
     speed = round(len(found) / (time.perf_counter() - started), 1)
     thresholds = np.array([bundle.thresholds[name] for name in bundle.classes])
-    figures, precision = measure(found, truths, bundle.thresholds, params.evaluate.sizes)
+    balanced = balanced or balanced_threshold(found, truths)
+    figures, precision = measure(found, truths, bundle.thresholds, params.evaluate.sizes, balanced)
     point = operating_point(found, truths, bundle.thresholds, bundle.escape_budget)
     groups, boards = by_boards(exam, found, thresholds)
     confusion, mistakes = cases(exam, found, thresholds)

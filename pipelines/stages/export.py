@@ -1,5 +1,6 @@
 """Reparameterizes the trained model and writes its bundle, once the boxes prove the same."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,15 @@ from pipelines.training.lineage import lineage
 from pipelines.workspace import Workspace
 
 PARITY_SHAPES = ((640, 640), (256, 448), (416, 160))
+LITE_TILE = 1152
 SAMPLED_IMAGES = 200  # of the training set, for the usual sharpness and contrast
 
 
 def run(workspace: Workspace, params: Params) -> None:
     record, prepared = trained.Record.read(workspace.trained), Prepared.read(workspace.prepared)
     config, steps = ModelConfig.from_json(record.config), prepared.preprocessing
+    if config.architecture.backbone == "lite":  # it sees only what is near, so fewer seams serve
+        steps = replace(steps, tile=max(steps.tile, LITE_TILE))
     model = Detector(config).eval()
     model.load_state_dict(load_file(workspace.trained / trained.WEIGHTS))
 
