@@ -1,9 +1,14 @@
 """A workspace that is driven as a user drives it, and figures that survive an interruption."""
 
+import os
+import queue
+import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -44,23 +49,45 @@ class Bench:
 
     def run(self, settings: Figures, whole: bool = False) -> Figures:
         """Its metrics. With `whole`, every stage runs afresh, and `command` has the seconds."""
-        self.configure(settings | ({} if whole else {"export.formats": []}))
+        self.configure(settings)
+        if whole:  # or an interrupted run would be reused
+            for kept in ("results", "checkpoints"):
+                shutil.rmtree(self.workspace.state / kept, ignore_errors=True)
         seconds = timed("dvc", "repro", "--force" if whole else "evaluate", cwd=self.root)
         return read_json(self.workspace.reports / "metrics.json") | {"command": seconds}
 
 
 class Notebook:
     def __init__(self, file: Path) -> None:
-        self.file = file
+        self.file, self.turn = file, threading.Lock()
         self.figures: Figures = read_json(file) if file.exists() else {}
         file.parent.mkdir(parents=True, exist_ok=True)
 
     def __call__(self, name: str, measure: Callable[..., Figures], *arguments: object) -> Figures:
         if name not in self.figures:
             print(f"{time.strftime('%X')} {name}", flush=True)
-            self.figures[name] = measure(*arguments)
-            write_json(self.file, self.figures)
+            figures = measure(*arguments)
+            with self.turn:
+                self.figures[name] = figures
+                write_json(self.file, self.figures)
         return self.figures[name]
+
+
+def side_by_side(jobs: list[Callable[[], object]]) -> None:
+    """Each on a core of its own, which the programs that it starts inherit."""
+    free = queue.SimpleQueue[int]()
+    for core in os.sched_getaffinity(0):
+        free.put(core)
+
+    def pinned(job: Callable[[], object]) -> None:
+        os.sched_setaffinity(0, [core := free.get()])
+        try:
+            job()
+        finally:
+            free.put(core)
+
+    with ThreadPoolExecutor(free.qsize()) as pool:
+        list(pool.map(pinned, jobs))
 
 
 def table(*rows: list[str]) -> str:
@@ -70,6 +97,6 @@ def table(*rows: list[str]) -> str:
 
 def publish(page: str, name: str, text: str) -> None:
     """Replaces what lies between `<!-- name -->` and the next `<!-- end -->` in a page."""
+    print(text)
     before, start, rest = (DOCS / page).read_text().partition(f"<!-- {name} -->")
     (DOCS / page).write_text(f"{before}{start}\n{text}\n{rest[rest.index('<!-- end -->') :]}")
-    print(text)

@@ -29,7 +29,8 @@ from pipelines.datasets.model import Image, Side
 from pipelines.evaluation.coco import Truth, headline
 
 SIDE, PANEL, CROP, CALIBRATED = 640, 4000, 128, 100
-TIMED_IMAGES = 200
+OVERLAP = 80  # the most with which seven slices span the panel
+PANEL_SCORE = 0.25  # SAHI's threshold
 
 
 class Contest:
@@ -83,7 +84,7 @@ class Contest:
         data, images = self._data(peer, "train", train), self._data(peer, "test", test).parent
         model = f"{name.partition('-')[0]}.yaml"
         ends = peer.train(data, model=model, time=minutes / 60, **(tuned or {}))
-        found = peer.predict(peer.weights, images / "images", SIDE, 0.001)[0]
+        found = peer.predict(peer.weights, images / "images", SIDE)
         rate = len(train) / np.diff([0, *ends])[: max(1, len(ends) - 1)].min()
         return self._score(found, test) | {"seconds": ends[-1], "rate": rate}
 
@@ -93,16 +94,16 @@ class Contest:
         data = self._data(peer, "calibration", few)
         data.write_text(data.read_text().replace("few.txt", "images"))
         model, images = peer.export_int8(data, SIDE), peer.folder / "test" / "images"
-        found = peer.predict(model, images, SIDE, 0.001)[0]
-        ms = peer.predict(model, images, SIDE, 0.25)[1]
+        found, ms = peer.predict(model, images, SIDE), peer.milliseconds(model, images, SIDE)
         return self._score(found, self.test) | {"ms": ms, "model": str(model)}
 
     def our_latency(self, bundle: Path, runtime: Runtime, aligned: bool) -> Figures:
         pairs = [cv2.split(example.pixels) for example in self.test]
         every = Inspector(bundle, 0.001, runtime, aligned).inspect_all(pairs)
         scores = self._score([as_detections(result, self.classes) for result in every], self.test)
-        inspector, turns = Inspector(bundle, None, runtime, aligned), itertools.cycle(pairs)
-        return scores | {"ms": median_ms(lambda: inspector.inspect(*next(turns)), TIMED_IMAGES)}
+        inspector = Inspector(bundle, None, runtime, aligned)
+        turns = itertools.cycle([(image, inspector.golden(other)) for image, other in pairs])
+        return scores | {"ms": median_ms(lambda: inspector.inspect(*next(turns)), len(pairs))}
 
     @cached_property
     def panel(self) -> Example:
@@ -122,20 +123,18 @@ class Contest:
         warp = cv2.getRotationMatrix2D((PANEL / 2, PANEL / 2), 0.1, 1)
         warp[:, 2] += 5.5, -3
         moved = cv2.warpAffine(reference, warp, (PANEL, PANEL), borderMode=cv2.BORDER_REPLICATE)
-        inspector = Inspector(bundle, runtime="int8")
+        inspector = Inspector(bundle, PANEL_SCORE, "int8")
         golden = inspector.golden(moved)
         found = as_detections(inspector.inspect(image, golden), self.classes)
         ms = median_ms(lambda: inspector.inspect(image, golden), 9)
         return self._score([found], [self.panel]) | {"ms": ms}
 
-    def peer_panel(self, name: str, model: str, bundle: Path) -> Figures:
-        peer, steps = self._peer(name), Inspector(bundle).bundle.preprocessing
+    def peer_panel(self, name: str, model: str) -> Figures:
+        peer = self._peer(name)
         panel, out = peer.folder / "panel.npy", peer.folder / "panel.json"
         np.save(panel, as_picture(self.panel.pixels))
         script = Path(__file__).with_name("sliced.py").resolve()
-        peer.call(
-            self.peers / "bin" / "python", script, model, panel, steps.tile, steps.overlap, out
-        )
+        peer.call(self.peers / "bin" / "python", script, model, panel, SIDE, OVERLAP, out)
         rows = np.array(read_json(out)["found"]).reshape(-1, 6)
         found = Detections(rows[:, :4], rows[:, 4], rows[:, 5].astype(int))
         return self._score([found], [self.panel]) | {"ms": read_json(out)["ms"]}

@@ -47,13 +47,6 @@ class Bench:
         scores = headline(found, truths, len(self.classes))
         print(f"{name}: AP {100 * scores['ap']:.1f}, AP50 {100 * scores['ap50']:.1f}")
 
-    def displaced(self, reference: np.ndarray) -> np.ndarray:
-        height, width = reference.shape[:2]
-        turn = self.rng.uniform(-MOST_TURN, MOST_TURN)
-        warp = cv2.getRotationMatrix2D((width / 2, height / 2), turn, 1)
-        warp[:, 2] += self.rng.uniform(-MOST_SHIFT, MOST_SHIFT, 2)
-        return cv2.warpAffine(reference, warp, (width, height), borderMode=cv2.BORDER_REPLICATE)
-
     def moved(self) -> None:
         """Boxes count if their centre is clear of the border that the move can uncover."""
 
@@ -66,8 +59,8 @@ class Bench:
             inner(truth.boxes, image) for truth, image in zip(self.truths, images, strict=True)
         ]
         truths = [Truth(t.boxes[m], t.labels[m]) for t, m in zip(self.truths, masks, strict=True)]
-        displaced = [(image, self.displaced(reference)) for image, reference in self.pairs]
-        for name, pairs in (("as given", self.pairs), ("moved", displaced)):
+        moved = [(image, displaced(reference, self.rng)) for image, reference in self.pairs]
+        for name, pairs in (("as given", self.pairs), ("moved", moved)):
             found = self.detect(pairs)
             self.report(f"reference {name}, whole images", found, self.truths)
             found = [
@@ -76,13 +69,8 @@ class Bench:
             self.report(f"reference {name}, clear of the border", found, truths)
 
     def relit(self) -> None:
-        def spoilt(reference: np.ndarray) -> np.ndarray:
-            lamp = np.linspace(*self.rng.uniform(0.7, 1.1, 2), reference.shape[1])[:, None]
-            lit = np.atleast_3d(self.displaced(reference)) * lamp
-            return (lit + self.rng.normal(0, 3, lit.shape)).clip(0, 255).astype(np.uint8)
-
         self.report("as given", self.detect(self.pairs), self.truths)
-        pairs = [(image, spoilt(reference)) for image, reference in self.pairs]
+        pairs = [(image, spoilt(reference, self.rng)) for image, reference in self.pairs]
         self.report("reference moved, relit and noisy", self.detect(pairs), self.truths)
 
     def stitched(self) -> None:
@@ -119,6 +107,20 @@ class Bench:
             golden = own.golden(reference)
             latency = median_ms(lambda: own.inspect(image, golden), 30)  # noqa: B023
             self.report(f"{runtime}, {latency:.1f} ms", self.detect(self.pairs), self.truths)
+
+
+def displaced(reference: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    height, width = reference.shape[:2]
+    warp = cv2.getRotationMatrix2D((width / 2, height / 2), rng.uniform(-MOST_TURN, MOST_TURN), 1)
+    warp[:, 2] += rng.uniform(-MOST_SHIFT, MOST_SHIFT, 2)
+    return cv2.warpAffine(reference, warp, (width, height), borderMode=cv2.BORDER_REPLICATE)
+
+
+def spoilt(reference: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Moved, lit from one side, and noisy."""
+    lamp = np.linspace(*rng.uniform(0.7, 1.1, 2), reference.shape[1])[:, None]
+    lit = np.atleast_3d(displaced(reference, rng)) * lamp
+    return (lit + rng.normal(0, 3, lit.shape)).clip(0, 255).astype(np.uint8)
 
 
 def as_detections(result: Result, classes: list[str]) -> Detections:

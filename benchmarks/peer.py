@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -47,10 +48,7 @@ class Peer:
 
     def call(self, *command: object) -> str:
         private = {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(self.folder)}
-        private |= {
-            "YOLO_AUTOINSTALL": "false",
-            "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))),
-        }
+        private["YOLO_AUTOINSTALL"] = "false"
         done = subprocess.run(
             list(map(str, command)),
             cwd=self.folder,
@@ -64,7 +62,12 @@ class Peer:
         return done.stdout
 
     def _mode(self, mode: str, **settings: object) -> str:
-        return self.call(self.yolo, "detect", mode, *(f"{k}={v}" for k, v in settings.items()))
+        launcher = [
+            self.yolo.with_name("python"),
+            Path(__file__).with_name("all_cores.py").resolve(),
+        ]
+        arguments = (f"{key}={value}" for key, value in settings.items())
+        return self.call(*launcher * (mode == "train"), self.yolo, "detect", mode, *arguments)
 
     def train(self, data: Path, **options: object) -> list[float]:
         """The seconds from the start to the end of each epoch."""
@@ -88,22 +91,27 @@ class Peer:
         )
         return next(self.weights.parent.glob("*int8*_model"))
 
-    def predict(
-        self, model: Path, images: Path, side: int, conf: float
-    ) -> tuple[list[Detections], float]:
-        """The boxes in square images, and its own median time from an array to them, in ms."""
-        name, files = f"found-{model.name}-{conf}", sorted(images.iterdir())
-        place = {"project": self.folder, "name": name, "exist_ok": True}
-        for old in (self.folder / name / "labels").glob("*.txt"):  # it would append to them
-            old.unlink()
+    def predict(self, model: Path, images: Path, side: int) -> list[Detections]:
+        """The boxes in square images, down to the lowest scores."""
+        labels = self.folder / "found" / "labels"
+        shutil.rmtree(labels, ignore_errors=True)  # it would append to them
+        place = {"project": self.folder, "name": "found", "exist_ok": True}
         saving = {"save": False, "save_txt": True, "save_conf": True}
-        log = self._mode(
-            "predict", model=model, source=images, imgsz=side, conf=conf, **saving, **place
-        )
-        network = np.median([float(ms) for ms in re.findall(r" ([\d.]+)ms$", log, re.M)])
-        before, _, after = map(float, re.findall(r"([\d.]+)ms", log.rpartition("Speed:")[2])[:3])
-        labels = (self.folder / name / "labels" / f"{file.stem}.txt" for file in files)
-        return [_detections(file, side) for file in labels], float(before + network + after)
+        self._mode("predict", model=model, source=images, imgsz=side, conf=0.001, **saving, **place)
+        return [_detections(labels / f"{file.stem}.txt", side) for file in sorted(images.iterdir())]
+
+    def milliseconds(self, model: Path, images: Path, side: int) -> float:
+        """From an array to boxes, by its own clock, less what its first call costs."""
+
+        def means(source: Path) -> tuple[float, float]:
+            log = self._mode("predict", model=model, source=source, imgsz=side, save=False)
+            network = np.median([float(ms) for ms in re.findall(r" ([\d.]+)ms$", log, re.M)])
+            before, _, after = re.findall(r"([\d.]+)ms", log.rpartition("Speed:")[2])[:3]
+            return float(network), float(before) + float(after)
+
+        files = sorted(images.iterdir())
+        (network, around), (_, first) = means(images), means(files[0])
+        return network + (len(files) * around - first) / (len(files) - 1)
 
 
 def _detections(file: Path, side: int) -> Detections:

@@ -2,7 +2,7 @@
 
     python benchmarks/versus.py DEEPPCB FOLDER
 
-It takes about 80 minutes, and wants the cores to itself. FOLDER holds the peers' environment, a
+It takes about an hour, and wants the cores to itself. FOLDER holds the peers' environment, a
 workspace and figures.json; a run that was interrupted goes on from there.
 """
 
@@ -11,21 +11,18 @@ import contextlib
 import shutil
 import subprocess
 import venv
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from bench import Bench, Figures, Notebook, publish, table, timed
+from bench import Bench, Figures, Notebook, publish, side_by_side, table, timed
 from contest import CROP, Contest
 
 PEERS = ["ultralytics==8.4.190", "sahi==0.12.8", "openvino==2026.5.1", "nncf==3.4.0"]
 SEEDS = range(3)
 LITE = {"model.name": "pcb-lite"}
-OURS: list[Figures] = [
-    {},
-    {"train.steps": 700},
-    {"train.steps": 1500},
-    {"data.reference": "none"},
-]
+QUICK = [{"train.steps": 700}, {"train.steps": 1200}]
+LONG = [{}, {"data.reference": "none"}]  # side by side, on one core each
 # Chosen on boards held out of the training list.
 TUNED = {
     "imgsz": CROP,
@@ -39,7 +36,7 @@ TUNED = {
     "cache": "ram",
     "deterministic": False,
 } | dict.fromkeys(["mosaic", "scale", "hsv_h", "hsv_s", "hsv_v"], 0)
-THEIRS = {"yolo11n-tuned": 10, "yolo26n-tuned": 10, "yolo11n": 4, "yolo26n": 4}  # minutes
+THEIRS = {"yolo11n-tuned": 10, "yolo26n-tuned": 10, "yolo11n": 3, "yolo26n": 3}  # minutes
 WHOLE_BATCH = 8
 
 
@@ -56,6 +53,7 @@ def our_row(settings: Figures, runs: list[Figures]) -> list[str]:
     ap, *others = (f"{mean:.1f}" for mean in 100 * np.mean(scores, 0))
     seeds = ", ".join(f"{100 * test['ap']:.1f}" for test in tests)
     name = ", ".join(["pcb-lite", *(f"`{key}: {value}`" for key, value in settings.items())])
+    name += ", on one core" * (settings in LONG)
     seconds = np.mean([run["train"]["seconds"] for run in runs])
     return [name, f"{seconds:.0f} s", f"{runs[0]['command']:.0f} s", f"**{ap}** ({seeds})", *others]
 
@@ -83,32 +81,37 @@ def main() -> None:
         name: note(name, contest.peer_training, name, minutes, TUNED if "tuned" in name else None)
         for name, minutes in THEIRS.items()
     }
+    exported = {n: note(f"{n} int8", contest.peer_latency, n) for n in THEIRS if "tuned" in n}
+    quickest = min(exported, key=lambda name: exported[name]["ms"])
+    sliced = note("SAHI", contest.peer_panel, quickest, exported[quickest]["model"])
     training = [
         ["", "Training", "Whole command", "AP (each seed)", "AP50", "DeepPCB's AP", "Its F"]
     ]
-    for settings in OURS:
+
+    def ours(bench: Bench, settings: Figures) -> list[Figures]:
         runs = []
         for seed in SEEDS:
             own = LITE | settings | {"train.seed": seed}
             runs.append(note(str(own), bench.run, own, seed == 0))
-            if not bundle.exists():
+            exported = bench.workspace.bundle / "model-int8.bin"
+            if not settings and exported.exists() and not bundle.exists():
                 shutil.copytree(bench.workspace.bundle, bundle)
-        training.append(our_row(settings, runs))
+        return runs
+
+    benches = bench, Bench(folder / "second", arguments.data)
+    side_by_side([partial(ours, *job) for job in zip(benches, LONG, strict=True)])
+    training += [our_row(settings, ours(bench, settings)) for settings in LONG + QUICK]
     training += [
         [title(name), f"{figures['seconds']:.0f} s", "", *accuracy(figures), "", ""]
         for name, figures in theirs.items()
     ]
 
-    exported = {n: note(f"{n} int8", contest.peer_latency, n) for n in THEIRS if "tuned" in n}
     pairs = {f"{title(name)}, int8": figures for name, figures in exported.items()}
     for runtime, aligned in (("int8", True), ("int8", False), ("onnx", False)):
         name = f"pcb-lite, {runtime}, " + ("`aligned`" if aligned else "aligning it again")
         pairs[name] = note(name, contest.our_latency, bundle, runtime, aligned)
-    quickest = min(exported, key=lambda name: exported[name]["ms"])
     panels = {
-        f"SAHI with {title(quickest)}, int8, given an aligned pair": note(
-            "SAHI", contest.peer_panel, quickest, exported[quickest]["model"], bundle
-        ),
+        f"SAHI with {title(quickest)}, int8, given an aligned pair": sliced,
         "pcb-lite, int8, with alignment": note("panel", contest.our_panel, bundle),
     }
     bench.configure(LITE)

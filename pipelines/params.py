@@ -19,6 +19,7 @@ from pcb_models.config import (
     NeckBlock,
 )
 from pcb_models.errors import InputError
+from pipelines.datasets.model import Paintable
 from pipelines.messages import first_problem
 
 Auto = Literal["auto"]
@@ -27,7 +28,6 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=0.45)]
-Defect = Literal["open", "short", "mousebite", "spur", "copper", "pin-hole", "missing-hole"]
 T = TypeVar("T")
 
 
@@ -65,7 +65,7 @@ class Augment(Section):
     style: Literal["auto", "fast", "yolo-ums", "yolo-dhgc"] = "auto"
     copies: Annotated[float, Field(ge=0, le=100)] | Auto = "auto"
     paint: Annotated[float, Field(ge=0, le=1000)] = 0
-    paint_classes: dict[str, Defect] | Auto = "auto"
+    paint_classes: dict[str, Paintable] | Auto = "auto"
     copper: str = "auto"
     seed: Seed = 0
 

@@ -23,7 +23,8 @@ AUTHOR = {
     f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")
 }
 SMALL = {
-    "train.steps": 120,
+    "model.name": "pcb-lite",
+    "train.steps": 600,
     "train.batch": 12,
     "train.crop": 64,
     "augment.copies": 1,

@@ -58,6 +58,8 @@ def merge(boxes: np.ndarray, scores: np.ndarray) -> Detections:
     Each survivor moves to the score-weighted mean of the candidates that it overlaps.
     """
     places = np.flatnonzero(scores >= LEAST_SCORE)
+    corners = boxes[places // scores.shape[1]]
+    places = places[(corners[:, 2:] >= corners[:, :2]).all(1)]  # pcb-lite's can be inside out
     places = places[np.argsort(-scores.take(places), kind="stable")]
     cut_at = float(scores.take(places[MOST_CANDIDATES:]).max(initial=0))
     rows, labels = np.divmod(places[:MOST_CANDIDATES], scores.shape[1])

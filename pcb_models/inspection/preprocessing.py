@@ -66,7 +66,7 @@ class Planes:
         if self.matches and max(self.shape) > PANEL_SIDE:
             ours, corner = shrunk(image), self.warp @ [columns.start, rows.start, 1]
             warp = np.column_stack([self.warp[:, :2], corner / SHRINK])
-            theirs = moved(self.golden.shrunk, warp, *map(range, ours.shape[:2]))
+            theirs = moved(self.golden.shrunk, warp, range(len(ours)), range(ours.shape[1]))
             places = bent_places(
                 self.lighting.applied(theirs, *(s[::SHRINK] for s in shares)), ours
             )

@@ -46,20 +46,30 @@ def detect(
         return merge(boxes[0] + np.array([columns.start, rows.start] * 2, np.float32), scores[0])
 
     tiles = list(product(_spans(height, tile, overlap), _spans(width, tile, overlap)))
-    found = _stitched(tiles, each(in_tile, tiles)) if tiles[1:] else in_tile(tiles[0])
+    if tiles[1:]:
+        found = _stitched(tiles, each(in_tile, tiles))
+    else:
+        found = in_tile(tiles[0])
+        found = found.select(_depths(found, tiles[0]) >= 0)  # not in the padding
     return found._replace(boxes=found.boxes.clip(0, np.array([width, height] * 2, np.float32)))
 
 
 def _stitched(tiles: list[tuple[Span, Span]], parts: Iterable[Detections]) -> Detections:
     """A tile reports only what is centred in its own part. Near a seam, two may do so."""
     inner, outer = [], []
-    for ((_, top, bottom), (_, left, right)), found in zip(tiles, parts, strict=True):
-        centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
-        depth = np.minimum(centres - (left, top), (right, bottom) - centres).min(1)
+    for tile, found in zip(tiles, parts, strict=True):
+        depth = _depths(found, tile)
         inner.append(found.select(depth >= 3 * SEAM))
         outer.append(found.select((depth >= 0) & (depth < 3 * SEAM)))
     shared = joined(outer)
     return joined([*inner, shared.select(survivors(shared.boxes, shared.scores, shared.labels))])
+
+
+def _depths(found: Detections, tile: tuple[Span, Span]) -> np.ndarray:
+    """How far each centre lies within the part that the tile answers for."""
+    (_, top, bottom), (_, left, right) = tile
+    centres = (found.boxes[:, :2] + found.boxes[:, 2:]) / 2
+    return np.minimum(centres - (left, top), (right, bottom) - centres).min(1)
 
 
 def _spans(length: int, tile: int, overlap: int) -> list[Span]:

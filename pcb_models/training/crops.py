@@ -1,6 +1,7 @@
 """The fast recipe's samples: small windows at the data's own scale, most of them on a defect."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,34 @@ from pcb_models.training.views import Boxes, BoxIndex, Views, warped
 ZOOM = 0.3  # as a logarithm: from 0.74 to 1.35
 MISALIGNMENT = 0.7  # the reference's, in pixels
 REAL_SHARES = 0.3, 1.0  # beside painted defects: the least at first, and in the plain steps
+FEW, FEW_OF_A_CLASS = 100, 10  # real defects
 MARGIN = 4  # pixels round a view, for the reference to move in
+
+
+class Blend(NamedTuple):
+    real_share: float
+    real: np.ndarray  # defects, in the order in which they are taken
+    painted: np.ndarray
+
+
+def _blends(defects: np.ndarray, labels: np.ndarray, painted: np.ndarray) -> list[Blend]:
+    """For the varied and the plain steps.
+
+    Painted defects teach shapes, but only real ones show how boxes are drawn, so they come last.
+    """
+    if painted.all() or not painted.any():
+        return [Blend(1, defects, defects)] * 2
+    real, classes = defects[~painted], np.unique(labels)
+    scarce = [c for c in classes if (labels[~painted] == c).sum() < FEW_OF_A_CLASS]
+    needed = painted & np.isin(labels, scarce)
+    trust = len(real) / (len(real) + FEW)  # or a few would be learnt by heart
+    first, last = (max(trust * share, len(real) / len(defects)) for share in REAL_SHARES)
+    if needed.any():
+        last = min(last, max(first, 1 - len(scarce) / len(classes)))
+    return [
+        Blend(first, real, defects[painted]),
+        Blend(last, real, defects[needed if needed.any() else painted]),
+    ]
 
 
 class CropSampler:
@@ -29,7 +57,7 @@ class CropSampler:
         # Taken in turn, so that every defect is seen about equally often.
         defects = np.random.default_rng(recipe.seed).permutation(len(self.index.all.labels))
         painted = np.array([e.painted for e in examples])[self.index.all.owners[defects]]
-        self.real, self.painted = (defects[k] if k.any() else defects for k in (~painted, painted))
+        self.blends = _blends(defects, self.index.all.labels[defects], painted)
 
     def draw(self, step: int, indices: np.ndarray) -> tuple[list[np.ndarray], Boxes]:
         """The arguments for `render`, and the samples' boxes."""
@@ -57,13 +85,8 @@ class CropSampler:
         return warped(self.cutter.cut(order), warps, self.recipe.crop)
 
     def _defects(self, step: int, indices: np.ndarray, varied: bool) -> np.ndarray:
-        """Painted defects teach shapes, but only real ones show how their boxes are drawn."""
-        batch, real, painted = self.recipe.batch, self.real, self.painted
-        natural = len(real) / (len(real) + len(painted))
-        share = (
-            1 if np.array_equal(real[:1], painted[:1]) else max(natural, REAL_SHARES[not varied])
-        )
-        count = math.ceil(share * batch)
+        batch, (share, real, painted) = self.recipe.batch, self.blends[not varied]
+        count = round(share * batch)
         return np.where(
             indices < count,
             real[(step * count + indices) % len(real)],

@@ -10,7 +10,7 @@ from pcb_models.inspection.images import is_image, list_files, read_image
 from pipelines.datasets.model import CONTACT_SHEET, SIDES
 from pipelines.painting.painter import CLASSES
 from pipelines.painting.sheet import write_sheet
-from pipelines.painting.styles import find_styles
+from pipelines.painting.styles import by_style, caption, find_styles
 from pipelines.painting.synthesis import USUAL_IMAGES, Synthesis
 from pipelines.painting.tones import UnclearError, parse_hint
 
@@ -36,9 +36,8 @@ def synth(
         styles = find_styles(files, read_image, hint, trace_width)
     except UnclearError as error:
         raise error.with_remedy("--copper") from None
-    for number, count in Counter(map(id, styles.values())).most_common(MOST_STYLES_SHOWN):
-        file = next(file for file, style in styles.items() if id(style) == number)
-        print(f"{file.name}{f' and {count - 1} like it' * (count > 1)}: {styles[file]}")
+    for alike in by_style(styles)[:MOST_STYLES_SHOWN]:
+        print(caption(alike, styles[alike[0]]))
 
     target = out.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from pipelines.datasets.problems import Problems
 
 Side = Literal["train", "validation", "test"]
 SIDES: tuple[Side, ...] = ("train", "validation", "test")
+Paintable = Literal["open", "short", "mousebite", "spur", "copper", "pin-hole", "missing-hole"]
 ADDED = "pcb-added"  # holds one numbered folder for each `pcb data add`
 CONTACT_SHEET = "contact-sheet.png"  # lies beside the images of `pcb synth`
 

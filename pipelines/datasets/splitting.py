@@ -9,6 +9,8 @@ from pipelines.datasets.problems import Problems
 
 Ledger = dict[str, Side]  # an image's digest to the side that it was given
 
+FEWEST_REAL_DEFECTS, MOST_FOR_VALIDATION = 20, 0.3
+
 
 def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger) -> Ledger:
     """Gives every image a side, and returns the ledger with the new ones added.
@@ -17,14 +19,17 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
     has none.
     """
     real, generated = ([i for i in dataset.images if i.generated == is_] for is_ in (False, True))
-    for images in filter(None, (real, generated)):
-        if not (real and generated) and len({image.side for image in images}) == 1:
-            for image in images:  # a folder that happens to be called "test" is no split
+    if real and generated:
+        ledger = _draw(generated, shares, seed, ledger, Problems())
+        ledger = _draw_beside_generated(real, shares, seed, ledger, dataset.problems)
+        taken = {image.side for image in real}
+        for image in generated:
+            image.side = "train" if image.side in taken else image.side
+    else:
+        if len({image.side for image in dataset.images}) == 1:
+            for image in dataset.images:  # a folder that happens to be called "test" is no split
                 image.side = None
-        ledger = _draw(images, shares, seed, ledger, dataset.problems)
-    taken = {image.side for image in real}
-    for image in generated:
-        image.side = "train" if image.side in taken else image.side
+        ledger = _draw(dataset.images, shares, seed, ledger, dataset.problems)
     _keep_copies_out(dataset)
 
     for side in SIDES:
@@ -33,6 +38,27 @@ def split(dataset: Dataset, shares: dict[Side, float], seed: int, ledger: Ledger
                 f"the {side} split has no labelled defect ({len(dataset.images)} images in all): "
                 "add images, or change split.keep_own, split.seed or the shares"
             )
+    return ledger
+
+
+def _draw_beside_generated(
+    real: list[Image], shares: dict[Side, float], seed: int, ledger: Ledger, problems: Problems
+) -> Ledger:
+    """Of few real images, more validate. A side that would have too few stays generated."""
+    declared = {image.side for image in real}
+    defects = sum(len(image.boxes) for image in real if image.side in (None, "train"))
+    enough = min(MOST_FOR_VALIDATION, 2 * FEWEST_REAL_DEFECTS / max(1, defects))
+    shares = shares | {"validation": max(shares["validation"], enough)}
+    ledger = _draw(real, shares, seed, ledger, problems)
+    for side in shares:
+        own = [image for image in real if image.side == side]
+        if sum(len(image.boxes) for image in own) < (
+            1 if side in declared else FEWEST_REAL_DEFECTS
+        ):
+            for image in own:
+                ledger[image.sha256] = image.side = "train"
+            message = f"too few real defects to spare any for {side}, so it stays generated"
+            problems.add("assumed", message)
     return ledger
 
 

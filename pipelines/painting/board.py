@@ -29,7 +29,8 @@ class Board:
         """Takes bytes (H, W, channels)."""
         self.picture, self.tones = picture, tones
         # Two levels and nothing between them, but for a JPEG's ringing.
-        self.binarised = bool((np.abs(picture[::3, ::3] - 127.5) > 100).mean() > 0.995)
+        stark = np.abs(tones.copper - tones.substrate).max() > 200
+        self.binarised = bool(stark and (np.abs(picture[::3, ::3] - 127.5) > 100).mean() > 0.995)
         smooth = picture if self.binarised else cv2.GaussianBlur(picture, (0, 0), 0.8)
         self.metal = cv2.morphologyEx(tones.foreign(smooth).view("u1"), cv2.MORPH_OPEN, disc(1))
         cover = tones.cover(smooth)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import get_args
 
 import cv2
 import numpy as np
 
-from pipelines.datasets.model import Box
+from pipelines.datasets.model import Box, Paintable
 from pipelines.painting.board import Board, Hole, disc
 from pipelines.painting.shapes import Stroke, between, blob, line, scribble, turned
 
@@ -20,7 +21,7 @@ EFFECTS = {
     "pin-hole": (0, 0),
 }
 MISSING_HOLE = "missing-hole"
-CLASSES = (*EFFECTS, MISSING_HOLE)
+CLASSES: tuple[str, ...] = get_args(Paintable)
 ATTEMPTS = 40
 ROOM = 6  # pixels round a shape in which its effect is judged
 Window = tuple[slice, slice]
@@ -172,7 +173,8 @@ class Painter:
         spot = blob(hole.centre, hole.radius * self.rng.uniform(0.8, 1.25), self.rng)
         whole = Stroke(np.tile(hole.centre, (2, 1)), np.full(2, hole.radius + 2))
         near, far = whole.bounds(ROOM + hole.radius)
-        x1, y1, x2, y2 = hole.pad or (*(hole.centre - hole.radius), *(hole.centre + hole.radius))
+        middle = hole.centre + 0.5  # boxes are measured from the pixels' corners
+        x1, y1, x2, y2 = hole.pad or (*(middle - hole.radius), *(middle + hole.radius))
         box = self._box(MISSING_HOLE, np.array([x1, y1, x2 - x1, y2 - y1]), margin)
         if not box or (near < 0).any() or (far > self.size).any():
             return False
@@ -194,7 +196,7 @@ class Painter:
         x1, y1, x2, y2 = x - margin, y - margin, x + width + margin, y + height + margin
         if any(x1 < b[2] and b[0] < x2 and y1 < b[3] and b[1] < y2 for b in self.taken):
             return None
-        corners = np.clip([x1, y1, x2, y2], 0, np.tile(self.size, 2)).round(1).tolist()
+        corners = np.clip([x1, y1, x2, y2], 0, np.tile(self.size, 2)).round().tolist()
         return Box(corners[0], corners[1], corners[2], corners[3], name)
 
     def _keep(self, box: Box) -> None:

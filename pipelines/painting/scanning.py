@@ -30,7 +30,7 @@ def scan(
     if board.binarised:
         ragged = rng.uniform(0, 30) * _waves(shape, rng.uniform(1.5, 4), rng).clip(-2.5, 2.5)
         soft = cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.4, 0.9))
-        return np.atleast_3d((soft + ragged > 127.5) * np.uint8(255))
+        return (np.atleast_3d(soft) + ragged[..., None] > 127.5) * np.uint8(255)
     light = rng.uniform(0.85, 1.15) + rng.uniform(0, 0.05) * _waves(shape, 300, rng)
     soft = np.atleast_3d(cv2.GaussianBlur(pixels, (0, 0), rng.uniform(0.2, 0.8)))
     return noisy(soft * light[..., None], rng.uniform(0, 4), rng)

@@ -9,7 +9,7 @@ import numpy as np
 from pcb_models.inspection.drawing import FONT
 from pcb_models.inspection.images import as_colour, read_image, write_image
 from pipelines.datasets.model import CONTACT_SHEET, Box, Dataset, Image
-from pipelines.painting.styles import Style, any_tile
+from pipelines.painting.styles import Style, any_tile, by_style, caption
 
 CELL, ACROSS = 128, 10
 MOST_STYLES = 6
@@ -18,13 +18,10 @@ LEGEND = "orange: copper; grey: bare metal, print or background; blue: holes"
 
 
 def write_sheet(folder: Path, dataset: Dataset, styles: Mapping[Path, Style]) -> None:
-    rows, examples = (
-        [_caption(LEGEND)],
-        {id(style): file for file, style in reversed(list(styles.items()))},
-    )
-    for file in list(examples.values())[:MOST_STYLES]:
-        alike = [other for other, style in styles.items() if style is styles[file]]
-        rows += [_caption(f"{file.name}: {styles[file]}"), _row(_materials(alike, styles[file]))]
+    rows = [_caption(LEGEND)]
+    for files in by_style(styles)[:MOST_STYLES]:
+        style = styles[files[0]]
+        rows += [_caption(caption(files, style)), _row(_materials(files, style))]
     for name in dataset.classes:
         marked = [(i, box) for i in dataset.images for box in i.boxes if box.name == name]
         shown = marked[:: -(-len(marked) // ACROSS)]

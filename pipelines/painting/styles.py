@@ -1,7 +1,7 @@
 """What the painter must know of each kind of picture: its tones, and the width of its traces."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,3 +76,15 @@ def find_styles(
             raise UnclearError(message) from None
         styles |= dict.fromkeys(alike, Style(tones, width))
     return styles
+
+
+def by_style(styles: Mapping[Path, Style]) -> list[list[Path]]:
+    """The files that share each, the largest group first."""
+    groups = defaultdict(list)
+    for file, style in styles.items():
+        groups[id(style)].append(file)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def caption(files: list[Path], style: Style) -> str:
+    return f"{files[0].name}{f' and {len(files) - 1} like it' * (len(files) > 1)}: {style}"

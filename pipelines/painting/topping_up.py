@@ -47,6 +47,7 @@ class TopUp:
     ) -> None:
         """Takes the real training boxes (K, 4) at the model's scale, and their labels."""
         self.styles, self.classes = styles, classes
+        self.added: list[int] = []  # the label of each defect painted so far
         short_sides = (boxes[:, 2:] - boxes[:, :2]).min(1)
         self.sides = {label: short_sides[labels == label] for label in classes}
         rarity = np.array([1 / (len(sides) + 10) for sides in self.sides.values()])
@@ -71,6 +72,7 @@ class TopUp:
         for label in rng.choice(list(self.classes), DEFECTS_A_TILE, p=self.chances).tolist():
             if painter.paint(self.classes[label], self._margin(label, style)):
                 labels.append(label)
+        self.added += labels[len(tile.labels) :]
         picture = scan(painter.picture, board, rng)
         picture = as_colour(picture.squeeze()) if planes == 3 else picture
         boxes = np.array(painter.taken, np.float32).reshape(-1, 4)

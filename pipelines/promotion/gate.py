@@ -65,7 +65,9 @@ def _origins(challenger: Model, champion: Model, exam: Exam) -> list[Check]:
     """Scores on generated defects say nothing of real ones, so the two are never ranked."""
     ours, theirs = ("generated" if model.generated else "real" for model in (challenger, champion))
     real_data = not exam.dataset.generated("validation")
-    if ours == theirs == "generated" or (theirs == "real" and real_data):
+    # A champion that learnt from this very data is scored afresh on its real images.
+    ours_too = any(image.sha256 in champion.trained_on for image in exam.dataset.images)
+    if ours == theirs == "generated" or (real_data and (theirs == "real" or ours_too)):
         return []
     passed = ours == "real" and real_data
     detail = "not compared" if passed else "a score on generated defects cannot unseat a real one"

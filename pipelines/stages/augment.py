@@ -1,10 +1,12 @@
 """Writes the versioned training set: scaled, references aligned, with copies and painted tiles."""
 
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
+from pcb_models.config import plane_count
 from pcb_models.errors import InputError
 from pcb_models.inspection.examining import Goldens
 from pcb_models.inspection.images import read_image
@@ -16,7 +18,7 @@ from pipelines.datasets.copies import usual_copies, with_copies
 from pipelines.datasets.manifest import read_manifest
 from pipelines.datasets.model import Dataset, Image
 from pipelines.datasets.prepared import Prepared
-from pipelines.painting.styles import find_styles
+from pipelines.painting.styles import TILE, find_styles
 from pipelines.painting.tones import UnclearError, parse_hint
 from pipelines.painting.topping_up import TopUp, painted_classes
 from pipelines.params import Params, given
@@ -33,13 +35,17 @@ def run(workspace: Workspace, params: Params) -> None:
     sizes = {image.file: preprocessing.size(image.height, image.width) for image in train}
     copies, paint = _copies(train, sizes, params), params.augment.paint
     size = sum(sizes[image.file] * (1 + copies[image.generated]) for image in train)
+    # Where some images are real, only they are painted on.
+    canvases = [image for image in train if not image.generated] or train
+    tile = TILE**2 * plane_count(preprocessing.colour, preprocessing.reference)
+    size += paint * sum(min(tile, sizes[image.file]) for image in canvases)
     counts = " or ".join(f"{count:.3g}" for count in copies.values())
     print(
         f"{len(train)} training images and {counts} copies of each, {size / 1e9:.1f} GB"
         + f", and {paint:g} painted tiles" * bool(paint)
         + f"; {preprocessing}"
     )
-    top_up = _top_up(workspace, dataset, preprocessing, params) if paint else None
+    top_up = _top_up(workspace, dataset, canvases, preprocessing, params) if paint else None
     unmatched, goldens = [], Goldens(preprocessing)
 
     def examples(images: list[Image], varied: bool) -> Iterator[Example]:
@@ -53,7 +59,7 @@ def run(workspace: Workspace, params: Params) -> None:
             example = Example(planes.pixels, boxes * planes.scale, labels)
             group = with_copies(example, style, varied * copies.get(image.generated, 0), rng)
             group = [copy._replace(painted=image.generated) for copy in group]
-            if varied and top_up:
+            if varied and top_up and file in top_up.styles:
                 group += top_up.tiles(example, file, 3 if preprocessing.colour else 1, paint, rng)
             return group
 
@@ -70,6 +76,9 @@ def run(workspace: Workspace, params: Params) -> None:
     ]
     generated = dataset.generated("validation")
     Prepared(dataset.classes, preprocessing, generated, digests).write(workspace.prepared)
+    if top_up:
+        names, added = list(dataset.classes), Counter(top_up.added)
+        print("painted: " + ", ".join(f"{added[label]} {names[label]}" for label in top_up.classes))
     if unmatched:
         print(
             f"note: {len(unmatched)} references could not be aligned "
@@ -87,8 +96,10 @@ def _copies(train: list[Image], sizes: dict[str, float], params: Params) -> dict
     return {kind: usual_copies(style, len(own), sum(own)) for kind, own in alike.items()}
 
 
-def _top_up(workspace: Workspace, dataset: Dataset, steps: Preprocessing, params: Params) -> TopUp:
-    settings, train = params.augment, dataset.on("train")
+def _top_up(
+    workspace: Workspace, dataset: Dataset, train: list[Image], steps: Preprocessing, params: Params
+) -> TopUp:
+    settings = params.augment
     classes = painted_classes(list(dataset.classes), given(settings.paint_classes))
     hint = parse_hint(settings.copper, "params.yaml: augment.copper")
     files = [workspace.data / image.file for image in train]
@@ -114,6 +125,11 @@ def _preprocessing(workspace: Workspace, dataset: Dataset, params: Params) -> Pr
     train = dataset.on("train")
     colour = any(image.colour for image in train)
     if params.train.recipe == "paper":
+        if any(image.generated and TILE in (image.width, image.height) for image in train):
+            raise InputError(
+                "params.yaml: the paper recipe shrinks whole images, but the painted ones are "
+                "tiles at full scale; set train.recipe: fast"
+            )
         return Preprocessing(colour, reference, long_side=PAPER_SIDE)
     boxes = np.concatenate([dataset.arrays(image)[0] for image in train])
     scale = given(params.data.scale) or choose_scale(boxes)

@@ -22,7 +22,8 @@ def run(workspace: Workspace, params: Params) -> None:
         scores = {
             f"validation_{key}": round(metrics["validation"][key], 4) for key in ("ap", "ap50")
         }
-        data = ", scored on generated defects" if metrics["validation"]["generated"] else ""
+        marked = " and ".join(s for s in ("validation", "test") if metrics[s]["generated"])
+        data = f"; its {marked} defects are generated" if marked else ""
         unfused = workspace.trained / WEIGHTS
         version = registry.add(
             workspace.bundle, unfused, tracked, bundle.lineage | scores, bundle.name + data

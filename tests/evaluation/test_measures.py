@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 from pcb_models.inspection.merging import Detections
 from pipelines.evaluation.bootstrap import resampled_ap
 from pipelines.evaluation.coco import Truth, headline
-from pipelines.evaluation.measures import measure
+from pipelines.evaluation.measures import balanced_threshold, measure
 from pipelines.evaluation.operating import as_sentences, operating_point
 from pipelines.evaluation.thresholds import fit_thresholds
 from pipelines.params import Promote
@@ -69,6 +69,7 @@ def test_deeppcb_gives_a_box_to_the_most_confident_class():
     assert figures["ap50"] == pytest.approx(1)
     expected = {
         "ap": 1 / 6,
+        "threshold": 0.5,
         "precision": 0.5,
         "recall": 0.5,
         "f1": 0.5,
@@ -142,3 +143,8 @@ def test_a_gain_that_rests_on_one_image_is_not_enough():
     ours, theirs = [loose] * 5 + [exact] * 35, [exact] * 5 + [loose] * 6 + [exact] * 29
     assert failures(ours[::-1], theirs[::-1], truths, max_class_drop=1) == ["AP"]
     assert failures([exact] * 40, theirs, truths) == []
+
+
+def test_the_balanced_threshold_lies_between_the_false_calls_and_the_hits():
+    detections = found([0, 1, 2], [0.93, 0.72, 0.42])
+    assert balanced_threshold([detections], [truth([0, 1])]) == pytest.approx(0.6)

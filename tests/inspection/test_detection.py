@@ -96,3 +96,14 @@ def test_what_cannot_be_judged_never_passes():
 def test_a_defect_that_two_classes_claim_is_called_once():
     found = Detections(np.array([[0, 0, 9, 9]] * 2), np.array([0.8, 0.6]), np.array([1, 0]))
     assert judge(Findings(found), np.full(2, 0.5)).detections.labels.tolist() == [1]
+
+
+def test_a_pair_said_to_be_aligned_is_used_as_it_lies_only_if_it_does():
+    image = np.random.default_rng(0).integers(0, 2, (12, 12), np.uint8).repeat(16, 0).repeat(16, 1)
+    image, steps = 200 * image, Preprocessing(False, True)
+    near = np.where(image > 0, 190, 0).astype(np.uint8)
+    assert np.array_equal(steps.prepare(image, steps.golden(near), True).pixels[..., 1], near)
+    assert np.array_equal(steps.prepare(image, steps.golden(near)).pixels[..., 1], image)
+    off = steps.prepare(image, steps.golden(np.roll(image, 5, 1)), True).pixels
+    assert np.abs(off[:, 8:-8, 1].astype(int) - image[:, 8:-8]).mean() < 3
+    assert not steps.prepare(image, steps.golden(image.T.copy()), True).matches

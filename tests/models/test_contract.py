@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from pcb_models.config import ARCHITECTURES, Architecture, ModelConfig
+from pcb_models.conversion import write_openvino
 from pcb_models.detector import Detector, as_network
 from pcb_models.export import ParityError, check_parity, write_onnx
 from pcb_models.heads.boxes import Targets
-from pcb_models.inspection.runtime import onnx_network
+from pcb_models.inspection.runtime import FIXED_AFTER, load_network, onnx_network
 from pcb_models.layers.conv import RepConv, fused, measure_statistics
 from pipelines.studies.definition import load_study
 
@@ -127,3 +128,20 @@ def test_every_input_plane_counts(name, colour, reference):
 def test_a_switch_without_effect_is_refused(name, switch):
     with pytest.raises(ValueError, match=next(iter(switch))):
         dataclasses.replace(ARCHITECTURES[name], **switch)
+
+
+def test_openvino_gives_the_same_boxes_once_it_has_fixed_a_size(tmp_path):
+    pytest.importorskip("openvino")
+    model = settled(ModelConfig(ARCHITECTURES["pcb-lite"], 2, False, True)).eval()
+    write_onnx(fused(model), tmp_path / "model.onnx")
+    write_openvino(tmp_path / "model.onnx", tmp_path / "model.xml")
+    files = [(tmp_path / name).read_bytes() for name in ("model.xml", "model.bin")]
+    images = [noise(1, 64, width, 2).numpy() for width in [64, 96, 64] * FIXED_AFTER]
+    exports = {"openvino": load_network("openvino", files, 1)}
+    assert check_parity(as_network(model), exports, images)["openvino"]["box"] < 0.1
+
+
+def test_pcb_lite_fuses_to_a_plain_chain_of_under_a_million_weights():
+    model = fused(Detector(ModelConfig(ARCHITECTURES["pcb-lite"])))
+    assert sum(weight.numel() for weight in model.parameters()) < 1e6
+    assert {type(m) for m in model.modules() if not list(m.children())} == {torch.nn.Conv2d}

@@ -15,6 +15,8 @@ from pipelines.painting.tones import Tones, UnclearError, find_tones
 
 BINARY = Tones(np.array([0]), np.array([255]), False)
 MASKED = Tones(np.array([5, 95, 15]), np.array([0, 50, 5]), True)
+RENDERED = Tones(np.array([255, 0, 0]), np.array([0, 0, 0]), False)
+DIM = Tones(np.array([26]), np.array([4]), False)
 seeds = st.integers(0, 9999)
 
 
@@ -71,7 +73,9 @@ def test_defects_keep_clear_of_each_other_and_of_real_ones(seed):
     assert np.array_equal(painter.picture[64:196, 64:196], board.picture[64:196, 64:196])
 
 
-@pytest.mark.parametrize("tones", [BINARY, GREY, COLOUR, MASKED, Tones(*GREY[1::-1], False)])
+@pytest.mark.parametrize(
+    "tones", [BINARY, GREY, COLOUR, MASKED, Tones(*GREY[1::-1], False), RENDERED, DIM]
+)
 def test_copper_and_its_width_are_found_in_noisy_scans(tones):
     board, trace, rng = laid_out(3, tones, 640)
     picture = scan(board.picture, board, rng)

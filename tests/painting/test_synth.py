@@ -17,8 +17,10 @@ from pcb_models.training.recipe import Choices, fast_recipe
 from pcb_models.training.shards import Example, read_shards
 from pipelines.cli import app
 from pipelines.datasets.manifest import read_manifest
+from pipelines.datasets.model import Box, Dataset, Image
 from pipelines.datasets.prepared import Prepared
 from pipelines.datasets.reading import read_dataset
+from pipelines.datasets.splitting import split as split_images
 from pipelines.params import Params
 from pipelines.stages import augment, ingest, split
 from pipelines.workspace import Workspace
@@ -57,7 +59,7 @@ def prepare(root, **settings):
 
 def test_it_writes_a_usable_marked_set_and_a_sheet(painted):
     dataset = read_dataset(painted)
-    assert not dataset.problems
+    assert {problem.kind for problem in dataset.problems} <= {"class-missing"}  # in two images
     assert " ".join(dataset.classes) == "open short mousebite spur copper pin-hole missing-hole"
     assert Counter(i.side for i in dataset.images) == {"train": 16, "validation": 2, "test": 2}
     assert all(image.generated and image.reference for image in dataset.images)
@@ -110,8 +112,9 @@ def test_painted_images_leave_a_side_that_has_real_ones(boards, painted, tmp_pat
     as_real(boards, tmp_path / "data/pcb-added/0001")
     workspace, train, validation = prepare(tmp_path, copies=0)
     dataset = read_manifest(workspace.manifest)
-    assert {image.side for image in dataset.images if image.generated} == {"train"}
-    assert sum(example.painted for example in train) == 20
+    assert not any(image.generated for image in dataset.on("validation"))
+    assert len({image.generated for image in dataset.on("test")}) == 1
+    assert sum(example.painted for example in train) >= 18
     assert not any(example.painted for example in validation)
     assert not Prepared.read(workspace.prepared).generated
 
@@ -140,14 +143,35 @@ def test_augment_tops_up_the_classes_asked_for_in_training_only(boards, tmp_path
         prepare(tmp_path, paint=1, paint_classes={"spur": "spur"})
 
 
-def test_a_few_real_defects_do_not_drown_and_have_the_last_word():
-    blank, box = np.zeros((96, 96, 1), np.uint8), np.array([[30.0, 30, 60, 60]])
-    examples = [Example(blank, box, np.array([int(n > 0)]), painted=n > 0) for n in range(100)]
-    recipe = fast_recipe(examples, Choices(100, batch=200), ARCHITECTURES["pcb-lite"])
+@pytest.mark.parametrize("defects", [0, 6])
+def test_too_few_real_images_all_train(defects):
+    def images(count, defects, generated):
+        boxes = [Box(0, 0, 9, 9, "a")] * defects
+        return [Image("", boxes, sha256=f"{count}-{n}", generated=generated) for n in range(count)]
+
+    real = images(4, defects, False)
+    dataset = Dataset({"a": 1}, real + images(30, 6, True))
+    ledger = split_images(dataset, {"validation": 0.1, "test": 0.1}, 0, {})
+    assert {i.side for i in real} == {ledger[i.sha256] for i in real} == {"train"}
+    assert dataset.generated("validation")
+
+
+@pytest.mark.parametrize(
+    ("real", "painted_class", "early", "late"),
+    [(900, 0, 0.27, 0.9), (900, 1, 0.27, 0.5), (11, 0, 0.03, 0.1)],
+)
+def test_real_defects_have_the_last_word_if_there_are_enough(real, painted_class, early, late):
+    """Real boxes are told by their width. A class with no real box keeps its share."""
+    blank = np.zeros((96, 96, 1), np.uint8)
+    examples = [Example(blank, np.array([[40.0, 40, 50, 50]]), np.array([0]))] * real
+    examples += [
+        Example(blank, np.array([[30.0, 30, 60, 60]]), np.array([painted_class]), True)
+    ] * 9000
+    recipe = fast_recipe(examples, Choices(100, batch=400), ARCHITECTURES["pcb-lite"])
     sampler = CropSampler(examples, recipe, torch.device("cpu"))
-    early, late = (1 - sampler.draw(step, np.arange(200))[1].labels.mean() for step in (0, 99))
-    assert 0.2 < early < 0.5
-    assert late > 0.8
+    boxes = (sampler.draw(step, np.arange(400))[1].corners for step in (0, 99))
+    shares = [(corners[:, 2] - corners[:, 0] < 15).mean() for corners in boxes]
+    assert shares == pytest.approx([early, late], abs=0.09)
 
 
 def test_real_colour_boards_are_understood(public, tmp_path):

@@ -33,7 +33,7 @@ def first_run(tmp_path_factory, boards, offline):
     root, trace = scratch / "a line", scratch / "network.log"
     run(scratch, "pcb", "init", root, "--data", boards, env=AUTHOR)
     write_params(root, {"train.workers": 2})
-    stopped = run(root, "dvc", "repro", wrapper=offline, status=None, on=("step 20/", press_ctrl_c))
+    stopped = run(root, "dvc", "repro", wrapper=offline, status=None, on=("step 60/", press_ctrl_c))
     strace = [
         "strace",
         "-f",

@@ -19,7 +19,7 @@ HERE = Workspace()
 
 def loosen(name, bias):
     """Boxes that are too large on every side."""
-    return bias + np.tile(np.arange(16, dtype=np.float32) / 2, 4) if ".box." in name else bias
+    return bias + np.tile(np.arange(len(bias) // 4, dtype="f4") / 5, 4) if ".box." in name else bias
 
 
 def blind(name, bias):
@@ -39,7 +39,7 @@ def variant(change=None, only_onnx=False, nudge=0, trained_on=(), **card):
     )
     for tensor in model.graph.initializer:
         name = tensor.name.removeprefix("model.")
-        if name.startswith("head.") and name.endswith(("2.bias", "4.bias")):
+        if name.startswith("head.") and name.endswith(".bias"):
             bias = change(name, weights[name]) if change else weights[name]
             bias = bias + np.float32(1e-5 * nudge)
             tensor.CopyFrom(onnx.numpy_helper.from_array(bias, tensor.name))

@@ -49,9 +49,9 @@ def test_mlflow_has_one_run_with_its_curves_and_lineage(workspace):
     client = connect(Workspace())
     [tracked] = client.search_runs([client.get_experiment_by_name(NAME).experiment_id])
     assert tracked.info.status == "FINISHED"
-    assert tracked.data.params["train.steps"] == "120"
+    assert tracked.data.params["train.steps"] == "600"
     losses = client.get_metric_history(tracked.info.run_id, "loss")
-    assert sorted(metric.step for metric in losses) == list(range(10, 121, 10))
+    assert sorted(metric.step for metric in losses) == list(range(10, 601, 10))
     assert {"validation/ap", "final/test/classes/pin-hole/ap"} <= tracked.data.metrics.keys()
 
     champion = client.get_model_version_by_alias(NAME, "champion")
@@ -87,7 +87,7 @@ def test_a_second_run_does_nothing_again(workspace):
 @pytest.mark.slow
 def test_a_worse_model_is_refused_and_the_first_one_is_not_trained_again(workspace, offline):
     release = contents(workspace / "release")
-    write_params(workspace, {"train.steps": 3, "promote.min_ap50": 0, "model.name": "yolo11n"})
+    write_params(workspace, {"train.steps": 3, "promote.min_ap50": 0, "model.name": "yolo-ums"})
     worse = run(workspace, "dvc", "repro", wrapper=offline)
     assert worse.stages == ["plan", "train", "export", "evaluate", "register", "promote", "report"]
     assert re.search(r"FAIL +AP .*version 2 refused: it fails on AP", worse.output, re.S)

@@ -27,7 +27,7 @@ def test_every_key_of_params_yaml_has_a_comment():
     ("text", "message"),
     [
         ("trian: {}", "unknown key 'trian'; did you mean 'train'"),
-        ("train: {steps: 0}", r"train.steps: .*greater than 0 \(found 0\)"),
+        ("train: {steps: 0}", r"train.steps: .*greater than 0, or 'auto' \(found 0\)"),
         ("train: {steps: yes}", "train.steps: .*integer"),
         ("train: {crop: 100}", "train.crop: .*multiple of 32, or 'auto'"),
         ("train: {learning_rate: fast}", "train.learning_rate: .*number.*, or 'auto'"),

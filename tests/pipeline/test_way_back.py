@@ -68,7 +68,7 @@ def test_review_corrections_and_fine_tuning(workspace, offline):
     assert json.loads((workspace / "reports/metrics.json").read_text())["test"]["ap50"] > 0.15
 
     changes = json.loads(run(workspace, "dvc", "metrics", "diff", "--json").output)
-    assert changes["reports/metrics.json"]["train.steps"] == {"old": 120, "new": 10, "diff": -110}
+    assert changes["reports/metrics.json"]["train.steps"] == {"old": 600, "new": 10, "diff": -590}
     plots = json.loads(run(workspace, "dvc", "plots", "diff", "--json").output)["data"]
     assert [plot["revisions"] for [plot] in plots.values()] == [["workspace", "HEAD"]] * 5
     assert "<b>" not in str(plots)

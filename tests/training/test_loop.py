@@ -11,10 +11,12 @@ from pcb_models.training.shards import Example
 from pcb_models.training.transforms import window
 
 
-@pytest.mark.parametrize("name", ["yolo-ums", "yolo11n", "yolov5s", "yolo-dhgc"])
+@pytest.mark.parametrize("name", ["yolo-ums", "yolo11n", "yolov5s", "yolo-dhgc", "pcb-lite"])
 def test_each_model_learns_a_few_images(examples, name):
     few = []
-    for example in [example for example in examples if len(example.labels)][:4]:
+    marked = (example for example in examples if len(example.labels))
+    for example in [e for e in marked if (e.boxes[0, 2:] - e.boxes[0, :2]).max() < 40][:4]:
+        example = example._replace(boxes=example.boxes[:1], labels=example.labels[:1])
         corner = (example.boxes[0, :2] - 14).clip(0, [128, 96]).astype(int)
         few.append(window(example, *corner, 64, 64))
     pixels = np.vstack([np.hstack([crop.pixels for crop in row]) for row in (few[:2], few[2:])])

@@ -53,7 +53,7 @@ def test_crops(seed, size, planes):
     recipe = lone_crops(examples, batch=24, seed=seed)
     crops = drawn(examples, recipe, seed % 100)
     assert sum(len(crop.labels) for crop in crops) >= 12
-    for pixels, boxes, _ in crops:
+    for pixels, boxes, *_ in crops:
         assert pixels.shape == (96, 96, planes)
         for box in boxes:
             assert np.abs(box - extent(pixels[..., 0])).max() <= 1
@@ -78,7 +78,7 @@ def test_quilts(count, most, quilts):
     crops = drawn([marked()], recipe, 99)
     images = drawn([marked()], dataclasses.replace(recipe, quilt=most), 99)
     assert sum(len(image.labels) for image in images) >= sum(len(crop.labels) for crop in crops)
-    for pixels, boxes, _ in images:
+    for pixels, boxes, *_ in images:
         assert pixels.shape[:2] == (96 * quilts[1], 96 * quilts[2])
         assert all(pixels[y1:y2, x1:x2].all() for x1, y1, x2, y2 in boxes.round().astype(int))
 
@@ -109,7 +109,7 @@ def test_mosaics(seed, planes):
     recipe = paper_recipe(examples, chosen, ARCHITECTURES["yolo-ums"])
     mosaics, singles = (drawn(examples, recipe, step) for step in (0, 2999))
     assert all(len(single.boxes) <= 1 for single in singles)
-    for pixels, boxes, _ in mosaics + singles:
+    for pixels, boxes, *_ in mosaics + singles:
         assert pixels.shape == (128, 128, planes)
         assert np.array_equal(*np.dsplit(pixels, 2))
         white = pixels[..., 0] > 0.8 * max(170, pixels.max()) + 30 * (not len(boxes))
@@ -150,7 +150,7 @@ def test_offline_copies(seed, style, planes):
     first, *copies = with_copies(original, style, 2, np.random.default_rng(seed))
     assert first is original
     assert len(copies) == 2
-    for pixels, boxes, _ in copies:
+    for pixels, boxes, *_ in copies:
         assert np.abs(boxes[0] - extent(pixels[..., 0])).max() < 6
         assert np.abs(np.subtract(extent(pixels[..., 0]), extent(pixels[..., -1]))).max() <= 2
 
@@ -162,7 +162,7 @@ def test_numbers_of_copies():
 
 
 def test_a_quarter_turn_is_exact():
-    pixels, boxes, _ = rotated(marked(100, 100), 90)
+    pixels, boxes, *_ = rotated(marked(100, 100), 90)
     assert boxes[0].tolist() == pytest.approx(extent(pixels[..., 0]), abs=1e-3)
 
 
