@@ -2,8 +2,6 @@
 
 import contextlib
 import copy
-import ctypes
-import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,6 +9,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pcb_models.detector import Detector
+from pcb_models.memory import keep_freed_memory
 from pcb_models.training.ranks import world_size
 from pcb_models.training.recipe import Recipe
 
@@ -47,13 +46,7 @@ class Hardware:
         if self.graphs:  # the default stream cannot be recorded, and DDP keeps to the first it sees
             torch.cuda.synchronize()
             torch.cuda.set_stream(torch.cuda.Stream())
-        # glibc returns each large tensor's pages to the kernel, and faults them in again next step.
-        if platform.libc_ver()[0] == "glibc":
-            trim_threshold, mmap_threshold = -1, -3
-            for option in (trim_threshold, mmap_threshold):
-                ctypes.CDLL(None).mallopt(option, 2**30)
-            top_pad = -2  # the same for a thread's own heaps; Ray runs the loop on a thread
-            ctypes.CDLL(None).mallopt(top_pad, 2**27)
+        keep_freed_memory(2**30)
 
     @contextlib.contextmanager
     def autocast(self) -> Iterator[None]:

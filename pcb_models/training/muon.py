@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-ROUNDS = 3
+ROUNDS = 4
 BLOCK = 64  # rows; the cost of a weight grows with the rows that are treated together
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pcb_models.errors import InputError
 from pcb_models.inspection.images import is_image, list_files, read_image
+from pcb_models.memory import keep_freed_memory
 from pipelines.datasets.model import CONTACT_SHEET, SIDES
 from pipelines.painting.painter import CLASSES
 from pipelines.painting.sheet import write_sheet
@@ -27,6 +28,7 @@ def synth(
     margin: float | None,
     seed: int,
 ) -> None:
+    keep_freed_memory(2**25)
     files, names, hint = _goldens(golden), _names(classes), parse_hint(copper, "--copper")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out}: already exists and is not an empty folder")

@@ -12,6 +12,7 @@ from pcb_models.inspection.examining import Goldens
 from pcb_models.inspection.images import read_image
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.runtime import in_parallel
+from pcb_models.memory import keep_freed_memory
 from pcb_models.training.geometry import PAPER_SIDE, choose_scale, choose_tiling
 from pcb_models.training.shards import Example, write_shards
 from pipelines.datasets.copies import usual_copies, with_copies
@@ -28,6 +29,7 @@ MOST_VALIDATION_IMAGES = 256  # for the curve during training; thresholds and th
 
 
 def run(workspace: Workspace, params: Params) -> None:
+    keep_freed_memory(2**25)
     dataset = read_manifest(workspace.manifest)
     preprocessing = _preprocessing(workspace, dataset, params)
     style, train = params.augment.style, dataset.on("train")

@@ -39,7 +39,7 @@ def test_models():
         "fused_parameters": 2_642_515,
         "gflops": 7.41,
     }
-    assert {"yolo-dhgc", "yolo11n", "yolov5s"} < {row["name"] for row in listed}
+    assert {"yolo-dhgc", "yolo11n", "yolov5s", "pcb-lite"} < {row["name"] for row in listed}
 
 
 def test_predict_finds_the_defects_by_folder_registry_and_array(workspace):

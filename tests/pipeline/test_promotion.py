@@ -8,6 +8,7 @@ import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, pairwise
+from types import SimpleNamespace
 
 import mlflow.utils.rest_utils
 import pytest
@@ -17,8 +18,11 @@ from running import SCRIPTS, bundle_files, contents, run, write_params
 from pcb_models.errors import InputError
 from pcb_models.inspection.bundle import Bundle
 from pipelines.commands import promotion
+from pipelines.datasets.model import Dataset, Image
+from pipelines.evaluation.running import Exam
 from pipelines.params import load_params
 from pipelines.promotion.champion import Champion
+from pipelines.promotion.gate import _origins
 from pipelines.services import locking
 from pipelines.services.registry import Registry
 from pipelines.services.tracking import Run, metric_key
@@ -251,3 +255,26 @@ def test_any_class_name_can_be_logged(workspace):
     tracked.log_scores({name: number for number, name in enumerate(names)})
     logged = tracked.client.get_run(tracked.id).data.metrics
     assert [logged[metric_key("final", name)] for name in names] == list(range(len(names)))
+
+
+@pytest.mark.parametrize(
+    ("challenger", "champion", "real_exam", "same_data", "outcome"),
+    [
+        ("generated", "real", False, True, [False]),
+        ("real", "real", False, True, [False]),
+        ("real", "generated", True, False, [True]),
+        ("real", "generated", True, True, []),
+        ("generated", "generated", False, True, []),
+    ],
+)
+def test_generated_and_real_scores_are_never_ranked(
+    challenger, champion, real_exam, same_data, outcome
+):
+    """No check means that both are scored afresh on the same images."""
+    image = Image("a", [], side="validation", sha256="a", generated=not real_exam)
+    exam = Exam(Dataset({}, [image, Image("b", [], side="train", sha256="b")]), [image], HERE.data)
+    models = (
+        SimpleNamespace(generated=kind == "generated", trained_on={"b" if same_data else "c"})
+        for kind in (challenger, champion)
+    )
+    assert [check.passed for check in _origins(*models, exam)] == outcome
