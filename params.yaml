@@ -24,7 +24,7 @@ model:
 train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
   init: null # fine-tune from a registered version: champion, 3 or models:/NAME/3
-  steps: auto # updates of the weights; auto is 1700, or 18000 for a fast pcb-lite
+  steps: auto # updates of the weights; auto is 1700, or 12000 for a fast pcb-lite
   epochs: null # if set, replaces steps
   batch: auto # crops a step, over all workers; on a GPU, auto grows with the data
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes

@@ -2,8 +2,8 @@
 
     python benchmarks/versus.py DEEPPCB FOLDER
 
-It takes about an hour, and wants the cores to itself. FOLDER holds the peers' environment, a
-workspace and figures.json; a run that was interrupted goes on from there.
+It takes one or two hours, and wants the cores to itself. FOLDER holds the peers' environment, the
+workspaces and figures.json; a run that was interrupted goes on from there.
 """
 
 import argparse
@@ -19,10 +19,10 @@ from bench import Bench, Figures, Notebook, publish, side_by_side, table, timed
 from contest import CROP, Contest
 
 PEERS = ["ultralytics==8.4.190", "sahi==0.12.8", "openvino==2026.5.1", "nncf==3.4.0"]
-SEEDS = range(3)
 LITE = {"model.name": "pcb-lite"}
-QUICK = [{"train.steps": 700}, {"train.steps": 1200}]
-LONG = [{}, {"data.reference": "none"}]  # side by side, on one core each
+# Settings, and how many seeds. The long runs go side by side, on one core each.
+LONG = [({}, 3), ({"data.reference": "none"}, 1)]
+QUICK = [({"train.steps": 300}, 3), ({"train.steps": 800}, 3)]
 # Chosen on boards held out of the training list.
 TUNED = {
     "imgsz": CROP,
@@ -36,8 +36,10 @@ TUNED = {
     "cache": "ram",
     "deterministic": False,
 } | dict.fromkeys(["mosaic", "scale", "hsv_h", "hsv_s", "hsv_v"], 0)
-THEIRS = {"yolo11n-tuned": 10, "yolo26n-tuned": 10, "yolo11n": 3, "yolo26n": 3}  # minutes
+MODELS = "yolo11n", "yolo26n"
+TUNED_MINUTES, DEFAULT_MINUTES = 10, 3
 WHOLE_BATCH = 8
+INT8 = "model-int8.bin"
 
 
 def install_peers(folder: Path) -> Path:
@@ -47,15 +49,16 @@ def install_peers(folder: Path) -> Path:
     return folder
 
 
-def our_row(settings: Figures, runs: list[Figures]) -> list[str]:
+def our_row(settings: Figures, runs: list[Figures], one_core: bool) -> list[str]:
     tests = [run["test"] for run in runs]
     scores = [[t["ap"], t["ap50"], t["deeppcb"]["ap"], t["deeppcb"]["f1"]] for t in tests]
     ap, *others = (f"{mean:.1f}" for mean in 100 * np.mean(scores, 0))
     seeds = ", ".join(f"{100 * test['ap']:.1f}" for test in tests)
     name = ", ".join(["pcb-lite", *(f"`{key}: {value}`" for key, value in settings.items())])
-    name += ", on one core" * (settings in LONG)
+    name += ", on one core" * one_core
     seconds = np.mean([run["train"]["seconds"] for run in runs])
-    return [name, f"{seconds:.0f} s", f"{runs[0]['command']:.0f} s", f"**{ap}** ({seeds})", *others]
+    times = f"{seconds:,.0f} s", f"{runs[0]['command']:,.0f} s"
+    return [name, *times, f"**{ap}** ({seeds})", *others]
 
 
 def accuracy(figures: Figures) -> list[str]:
@@ -65,6 +68,54 @@ def accuracy(figures: Figures) -> list[str]:
 def title(name: str) -> str:
     model, _, tuned = name.partition("-")
     return f"Ultralytics {model.replace('yolo', 'YOLO')}, {tuned or 'its defaults'}"
+
+
+def peer_trainings(contest: Contest, note: Notebook) -> dict[str, Figures]:
+    """With its defaults it uses one core of two, so those runs go side by side."""
+    runs = {
+        name: note(name, contest.peer_training, name, TUNED_MINUTES, TUNED)
+        for name in (f"{model}-tuned" for model in MODELS)
+    }
+    plain = {m: partial(note, m, contest.peer_training, m, DEFAULT_MINUTES, None) for m in MODELS}
+    side_by_side(list(plain.values()))
+    return runs | {model: run() for model, run in plain.items()}
+
+
+def our_trainings(quick: Bench, note: Notebook, data: Path, bundle: Path) -> list[list[str]]:
+    """Leaves in `bundle` the first default model whose int8 file passed the export's check."""
+
+    def run(settings: Figures, seed: int, bench: Bench) -> Figures:
+        own = LITE | settings | {"train.seed": seed}
+        return note(str(own), bench.run, own, seed == 0)
+
+    jobs = [(settings, seed) for settings, seeds in LONG for seed in range(seeds)]
+    benches = [Bench(quick.root.with_name(f"long-{n}"), data) for n in range(len(jobs))]
+    side_by_side([partial(run, *job, bench) for job, bench in zip(jobs, benches, strict=True)])
+    with_int8 = (b.workspace.bundle for b in benches if (b.workspace.bundle / INT8).exists())
+    shutil.copytree(next(with_int8), bundle, dirs_exist_ok=True)
+    return [
+        our_row(settings, [run(settings, seed, quick) for seed in range(seeds)], rows is LONG)
+        for rows in (LONG, QUICK)
+        for settings, seeds in rows
+    ]
+
+
+def latency_table(heading: str, rows: dict[str, Figures]) -> str:
+    lines = ([name, f"{row['ms']:,.1f} ms", *accuracy(row)] for name, row in rows.items())
+    return table([heading, "Arrays to boxes", "AP", "AP50"], *lines)
+
+
+def step_table(contest: Contest, note: Notebook, theirs_on_crops: float) -> str:
+    contest.bench.configure(LITE)
+    timed("dvc", "repro", "augment", cwd=contest.bench.root)
+    with contextlib.chdir(contest.bench.root):
+        rates = note("steps", contest.step_rates, WHOLE_BATCH, TUNED)
+    steps = {
+        f"{WHOLE_BATCH} images of 640 px": (rates["whole"], rates["theirs"]),
+        f"{TUNED['batch']} crops of {CROP} px": (rates["crops"], theirs_on_crops),
+    }
+    lines = ([name, f"{a:.1f}", f"{b:.1f}", f"{a / b:.1f}×"] for name, (a, b) in steps.items())
+    return table(["YOLO11n's samples a second", "Ours", "Ultralytics", "Ratio"], *lines)
 
 
 def main() -> None:
@@ -77,34 +128,19 @@ def main() -> None:
     timed("dvc", "repro", "split", cwd=bench.root)
     contest = Contest(bench, install_peers(folder / "peers"), folder)
 
-    theirs = {
-        name: note(name, contest.peer_training, name, minutes, TUNED if "tuned" in name else None)
-        for name, minutes in THEIRS.items()
-    }
-    exported = {n: note(f"{n} int8", contest.peer_latency, n) for n in THEIRS if "tuned" in n}
+    theirs = peer_trainings(contest, note)
+    exported = {n: note(f"{n} int8", contest.peer_latency, n) for n in theirs if "tuned" in n}
     quickest = min(exported, key=lambda name: exported[name]["ms"])
     sliced = note("SAHI", contest.peer_panel, quickest, exported[quickest]["model"])
-    training = [
-        ["", "Training", "Whole command", "AP (each seed)", "AP50", "DeepPCB's AP", "Its F"]
-    ]
-
-    def ours(bench: Bench, settings: Figures) -> list[Figures]:
-        runs = []
-        for seed in SEEDS:
-            own = LITE | settings | {"train.seed": seed}
-            runs.append(note(str(own), bench.run, own, seed == 0))
-            exported = bench.workspace.bundle / "model-int8.bin"
-            if not settings and exported.exists() and not bundle.exists():
-                shutil.copytree(bench.workspace.bundle, bundle)
-        return runs
-
-    benches = bench, Bench(folder / "second", arguments.data)
-    side_by_side([partial(ours, *job) for job in zip(benches, LONG, strict=True)])
-    training += [our_row(settings, ours(bench, settings)) for settings in LONG + QUICK]
-    training += [
-        [title(name), f"{figures['seconds']:.0f} s", "", *accuracy(figures), "", ""]
-        for name, figures in theirs.items()
-    ]
+    steps = step_table(contest, note, theirs["yolo11n-tuned"]["rate"])
+    training = table(
+        ["", "Training", "Whole command", "AP (each seed)", "AP50", "DeepPCB's AP", "Its F"],
+        *our_trainings(bench, note, arguments.data, bundle),
+        *(
+            [title(name), f"{figures['seconds']:.0f} s", "", *accuracy(figures), "", ""]
+            for name, figures in theirs.items()
+        ),
+    )
 
     pairs = {f"{title(name)}, int8": figures for name, figures in exported.items()}
     for runtime, aligned in (("int8", True), ("int8", False), ("onnx", False)):
@@ -114,27 +150,9 @@ def main() -> None:
         f"SAHI with {title(quickest)}, int8, given an aligned pair": sliced,
         "pcb-lite, int8, with alignment": note("panel", contest.our_panel, bundle),
     }
-    bench.configure(LITE)
-    timed("dvc", "repro", "augment", cwd=bench.root)
-    with contextlib.chdir(bench.root):
-        rates = note("steps", contest.step_rates, WHOLE_BATCH, TUNED)
-    steps = {
-        f"{WHOLE_BATCH} images of 640 px": (rates["whole"], rates["theirs"]),
-        f"{TUNED['batch']} crops of {CROP} px": (rates["crops"], theirs["yolo11n-tuned"]["rate"]),
-    }
-
-    tables = [table(*training)]
-    for heading, rows in (
-        ("One aligned pair of 640×640", pairs),
-        ("A panel of 4,000×4,000", panels),
-    ):
-        lines = (
-            [name, f"{figures['ms']:,.1f} ms", *accuracy(figures)] for name, figures in rows.items()
-        )
-        tables.append(table([heading, "Arrays to boxes", "AP", "AP50"], *lines))
-    lines = ([name, f"{a:.1f}", f"{b:.1f}", f"{a / b:.1f}×"] for name, (a, b) in steps.items())
-    tables.append(table(["YOLO11n's samples a second", "Ours", "Ultralytics", "Ratio"], *lines))
-    publish("benchmarks.md", "versus", "\n\n".join(tables))
+    pair = latency_table("One aligned pair of 640×640", pairs)
+    panel = latency_table("A panel of 4,000×4,000", panels)
+    publish("benchmarks.md", "versus", "\n\n".join([training, pair, panel, steps]))
 
 
 if __name__ == "__main__":

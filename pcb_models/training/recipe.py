@@ -15,7 +15,7 @@ FAST_PIXELS = 24 * 96 * 96  # a step
 GPU_PIXELS = 288 * 96 * 96  # with fewer, a large GPU idles between small kernels
 GPU_EPOCHS = 7
 FEWEST_CROPS = 16
-USUAL_STEPS, LITE_STEPS = 1700, 18_000
+USUAL_STEPS, LITE_STEPS = 1700, 12_000
 LONG_RUN, MOST_PLAIN_STEPS = 5000, 3000
 
 
