@@ -2,8 +2,8 @@
 
     python benchmarks/new_board.py DEEPPCB PKU FOLDER
 
-It takes about 20 minutes. FOLDER holds the workspaces and figures.json; a run that was interrupted
-goes on from there.
+It takes about half an hour. FOLDER holds the workspaces and figures.json; a run that was
+interrupted goes on from there.
 """
 
 import argparse
