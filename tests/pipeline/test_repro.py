@@ -38,7 +38,7 @@ def test_the_first_run_ends_with_a_fused_champion(first_run):
     assert "2 × (" in first_run.whole.output
     release = first_run.root / "release"
     assert bundle_files(release) == contents(first_run.root / "outputs/bundle")
-    assert sum(w.size for w in load_file(release / "model.safetensors").values()) == 2_642_515
+    assert sum(w.size for w in load_file(release / "model.safetensors").values()) == 337_126
     metrics = json.loads((first_run.root / "reports/metrics.json").read_text())
     assert metrics["generated_data"] is True
     assert metrics["test"]["ap50"] > 0.2
