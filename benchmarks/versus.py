@@ -22,7 +22,7 @@ PEERS = ["ultralytics==8.4.190", "sahi==0.12.8", "openvino==2026.5.1", "nncf==3.
 LITE = {"model.name": "pcb-lite"}
 # Settings, and how many seeds. The long runs go side by side, on one core each.
 LONG = [({}, 3), ({"data.reference": "none"}, 1)]
-QUICK = [({"train.steps": 300}, 3), ({"train.steps": 800}, 3)]
+QUICK = [({"train.steps": 300}, 3), ({"train.steps": 700}, 3)]
 # Chosen on boards held out of the training list.
 TUNED = {
     "imgsz": CROP,

@@ -24,10 +24,8 @@ from pipelines.training.record import History
 
 MOST_FRUITLESS_STARTS = 5
 REMINDER_SECONDS = 60
-
-
-class Started:
-    """The first message of each group of workers."""
+# The first message of each group of workers. To read a class of ours, the queue would import torch.
+STARTED = None
 
 
 def train(
@@ -79,7 +77,7 @@ def _listen(
     furthest, starts, failure, heard = 0.0, 0, "a worker was killed; is it out of memory?", 0.0
     while not (result.done() and messages.empty()):
         try:
-            message = messages.get(timeout=2)
+            message = messages.get(timeout=0.5)
         except Empty:
             if time.monotonic() - heard > REMINDER_SECONDS:
                 heard = time.monotonic()
@@ -91,7 +89,7 @@ def _listen(
                 raise message
             case RuntimeError():
                 failure = str(message)
-            case Started():
+            case _ if message is STARTED:
                 if (starts := starts + 1) > MOST_FRUITLESS_STARTS:
                     raise InputError(f"training failed {starts - 1} times at one place: {failure}")
             case str():
@@ -124,7 +122,7 @@ def _work(config: dict[str, Any]) -> None:
         if leads:
             send(message)
 
-    tell(Started())
+    tell(STARTED)
     try:
         config["work"](tell)
     except InputError as error:

@@ -19,7 +19,7 @@ HERE = Workspace()
 
 def loosen(name, bias):
     """Boxes that are too large on every side."""
-    return bias + np.tile(np.arange(len(bias) // 4, dtype="f4") / 3, 4) if ".box." in name else bias
+    return bias + np.tile(np.arange(len(bias) // 4, dtype="f4") / 4, 4) if ".box." in name else bias
 
 
 def blind(name, bias):
