@@ -18,6 +18,8 @@ import numpy as np
 from bench import Bench, Figures, Notebook, publish, side_by_side, table, timed
 from contest import CROP, Contest
 
+from pcb_models.inspection.bundle import FILES
+
 PEERS = ["ultralytics==8.4.190", "sahi==0.12.8", "openvino==2026.5.1", "nncf==3.4.0"]
 LITE = {"model.name": "pcb-lite"}
 # Settings, and how many seeds. The long runs go side by side, on one core each.
@@ -39,7 +41,6 @@ TUNED = {
 MODELS = "yolo11n", "yolo26n"
 TUNED_MINUTES, DEFAULT_MINUTES = 10, 3
 WHOLE_BATCH = 8
-INT8 = "model-int8.bin"
 
 
 def install_peers(folder: Path) -> Path:
@@ -91,7 +92,8 @@ def our_trainings(quick: Bench, note: Notebook, data: Path, bundle: Path) -> lis
     jobs = [(settings, seed) for settings, seeds in LONG for seed in range(seeds)]
     benches = [Bench(quick.root.with_name(f"long-{n}"), data) for n in range(len(jobs))]
     side_by_side([partial(run, *job, bench) for job, bench in zip(jobs, benches, strict=True)])
-    with_int8 = (b.workspace.bundle for b in benches if (b.workspace.bundle / INT8).exists())
+    default = (b.workspace.bundle for b, job in zip(benches, jobs, strict=True) if not job[0])
+    with_int8 = (folder for folder in default if (folder / FILES["int8"][0]).exists())
     shutil.copytree(next(with_int8), bundle, dirs_exist_ok=True)
     return [
         our_row(settings, [run(settings, seed, quick) for seed in range(seeds)], rows is LONG)
