@@ -23,20 +23,41 @@ class Quilts(NamedTuple):
 
     Were each crop an image, global attention would learn that a picture has one defect of one
     class, and every cell would lie near a border. Neither holds on a whole board.
+
+    Each image is rolled by a random shift. Were the seams always in the same places, the network
+    would find those from the image's border, and cut a board's boxes there too.
     """
 
     images: int
     rows: int
     columns: int
 
-    def sew(self, samples: Tensor) -> Tensor:
+    def shifts(self, side: int, rng: np.random.Generator) -> np.ndarray:
+        """(images, 2) pixels across and down. A single row or column has no seam to move."""
+        has_seams = np.array([self.columns, self.rows]) > 1
+        return rng.integers(0, side, (self.images, 2)) * has_seams
+
+    def sew(self, samples: Tensor, shifts: Tensor) -> Tensor:
         """Floats (N, planes, side, side) to bytes (images, H, W, planes)."""
         grid = samples.round().to(torch.uint8).unflatten(0, self)
-        return grid.permute(0, 1, 4, 2, 5, 3).flatten(3, 4).flatten(1, 2).contiguous()
+        pixels = grid.permute(0, 1, 4, 2, 5, 3).flatten(3, 4).flatten(1, 2)
+        # By index: `torch.roll` takes its shift from the host, so a CUDA graph would freeze it.
+        count, height, width, planes = pixels.shape
+        y, x = (
+            (torch.arange(length, device=shifts.device) - shift[:, None]) % length
+            for length, shift in ((height, shifts[:, 1]), (width, shifts[:, 0]))
+        )
+        places = (width * y[:, :, None] + x[:, None]).view(count, -1, 1).expand(-1, -1, planes)
+        return pixels.flatten(1, 2).gather(1, places).view(count, height, width, planes)
 
-    def place(self, boxes: Boxes, side: int) -> Boxes:
+    def place(self, boxes: Boxes, side: int, shifts: np.ndarray) -> Boxes:
+        """The samples' boxes in the images. What is rolled over an edge comes back at the other."""
         image, row, column = np.unravel_index(boxes.owners, self)
-        return Boxes(boxes.corners + side * np.column_stack([column, row] * 2), boxes.labels, image)
+        size = side * np.array([self.columns, self.rows])
+        origins = side * np.column_stack([column, row]) + shifts[image]
+        wrapped = origins[:, None] - size * [[0, 0], [1, 0], [0, 1], [1, 1]]  # (K, 4, 2)
+        corners = (boxes.corners[:, None] + np.tile(wrapped, 2)).reshape(-1, 4)
+        return Boxes(corners, boxes.labels.repeat(4), image.repeat(4)).cut_to(size)
 
 
 @cache
@@ -82,12 +103,15 @@ class Batches:
         passes = []
         for indices in self.indices:
             arguments, boxes = self.sampler.draw(step, indices)
-            passes.append([*self._padded(self.quilts.place(boxes, self.recipe.crop)), *arguments])
+            rng = np.random.default_rng([self.recipe.seed, step, 1 + indices[0]])
+            shifts = self.quilts.shifts(self.recipe.crop, rng)
+            boxes = self.quilts.place(boxes, self.recipe.crop, shifts)
+            passes.append([*self._padded(boxes), shifts, *arguments])
         return passes
 
-    def pixels(self, *arguments: Tensor) -> Tensor:
+    def pixels(self, shifts: Tensor, *arguments: Tensor) -> Tensor:
         """Bytes (images, H, W, planes)."""
-        return self.quilts.sew(self.sampler.render(*arguments))
+        return self.quilts.sew(self.sampler.render(*arguments), shifts)
 
     def _padded(self, boxes: Boxes) -> list[np.ndarray]:
         places = place_in_group(boxes.owners)

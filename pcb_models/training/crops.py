@@ -77,8 +77,8 @@ class CropSampler:
         errors = (varied * errors * extents[:, None] / recipe.crop).clip(1 - MARGIN, MARGIN - 1)
         pair = [views, views._replace(centres=centres + errors)][: 1 + self.reference]
         warps = np.stack([view.warps(self.cutter.side) for view in pair], 1)
-        boxes = views.boxes(self.index.within(images, corners - MARGIN), recipe.crop, 0.5)
-        return [self.cutter.order(images, corners - MARGIN), warps], boxes
+        boxes = views.boxes(self.index.within(images, corners - MARGIN), recipe.crop)
+        return [self.cutter.order(images, corners - MARGIN), warps], boxes.cut_to(recipe.crop)
 
     def render(self, order: Tensor, warps: Tensor) -> Tensor:
         """Floats from 0 to 255, (N, planes, crop, crop)."""

@@ -52,7 +52,8 @@ class MosaicSampler:
         found = Boxes(found.corners[shown], found.labels[shown], found.owners[shown] // 4)
         order = self.cutter.order(images.ravel(), corners.reshape(-1, 2))
         gains = (dice[:, 6:] * HSV_GAINS).astype(np.float32)
-        return [order, views.warps(2 * cell)[:, None], gains], views.boxes(found, recipe.crop, 0.1)
+        boxes = views.boxes(found, recipe.crop).cut_to(recipe.crop, least_side=0, least_area=0.1)
+        return [order, views.warps(2 * cell)[:, None], gains], boxes
 
     def render(self, order: Tensor, warps: Tensor, gains: Tensor) -> Tensor:
         """Floats from 0 to 255, (N, planes, crop, crop)."""

@@ -10,6 +10,9 @@ from torch import Tensor
 from pcb_models.training.shards import Example
 
 PADDING_GREY = 114
+# Of a box's width and of its height. Well under half, so that a defect which is centred on an
+# image's edge or corner is learnt as a defect.
+LEAST_VISIBLE = 0.35
 
 
 class Boxes(NamedTuple):
@@ -18,6 +21,17 @@ class Boxes(NamedTuple):
     corners: np.ndarray  # (K, 4)
     labels: np.ndarray  # (K,)
     owners: np.ndarray  # (K,)
+
+    def cut_to(
+        self, size: int | np.ndarray, least_side: float = LEAST_VISIBLE, least_area: float = 0
+    ) -> "Boxes":
+        """Clipped to a square or a (width, height), without those that keep too small a share."""
+        clipped = self.corners.clip(0, np.resize(size, 4))
+        before, after = (box[:, 2:] - box[:, :2] for box in (self.corners, clipped))
+        kept = (after >= least_side * before).all(1) & (
+            after.prod(1) >= least_area * before.prod(1)
+        )
+        return Boxes(clipped[kept], self.labels[kept], self.owners[kept])
 
 
 class BoxIndex:
@@ -62,15 +76,12 @@ class Views(NamedTuple):
         linear = self._turns() * self.extents[:, None, None] / window
         return np.dstack([linear, 2 * self.centres / window - 1]).astype(np.float32)
 
-    def boxes(self, boxes: Boxes, side: int, least_share: float) -> Boxes:
-        """As views of `side` pixels show them; those with too little left are dropped."""
+    def boxes(self, boxes: Boxes, side: int) -> Boxes:
+        """In the pixels of views of this side, and not yet clipped to them."""
         corners, labels, owners = boxes
         points = (corners.reshape(-1, 2, 2) - self.centres[owners, None]) @ self._turns()[owners]
         whole = np.sort(points, 1) * (side / self.extents[owners, None, None]) + side / 2
-        clipped = whole.clip(0, side)
-        before, after = ((box[:, 1] - box[:, 0]).prod(1) for box in (whole, clipped))
-        kept = after >= least_share * before
-        return Boxes(clipped[kept].reshape(-1, 4), labels[kept], owners[kept])
+        return Boxes(whole.reshape(-1, 4), labels, owners)
 
 
 def warped(windows: Tensor, warps: Tensor, side: int) -> Tensor:

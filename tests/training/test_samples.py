@@ -17,6 +17,7 @@ from pcb_models.training.mosaic import shift_colours
 from pcb_models.training.recipe import Choices, fast_recipe, paper_recipe
 from pcb_models.training.shards import Example, read_shards, write_shards
 from pcb_models.training.transforms import recoloured, rotated
+from pcb_models.training.views import Boxes
 from pipelines.datasets.copies import usual_copies, with_copies
 
 seeds = st.integers(0, 10_000)
@@ -78,9 +79,31 @@ def test_quilts(count, most, quilts):
     crops = drawn([marked()], recipe, 99)
     images = drawn([marked()], dataclasses.replace(recipe, quilt=most), 99)
     assert sum(len(image.labels) for image in images) >= sum(len(crop.labels) for crop in crops)
+    assert sum(image.pixels.sum() for image in images) >= sum(crop.pixels.sum() for crop in crops)
     for pixels, boxes, *_ in images:
         assert pixels.shape[:2] == (96 * quilts[1], 96 * quilts[2])
         assert all(pixels[y1:y2, x1:x2].all() for x1, y1, x2, y2 in boxes.round().astype(int))
+
+
+@pytest.mark.parametrize("name", ["yolo-ums", "yolo-dhgc", "pcb-lite"])
+def test_boxes_cross_every_line_of_a_quilt_equally_often(name):
+    """A network that sees far learns any line that boxes never cross, and cuts a board's there."""
+    pixels, boxes = np.zeros((640, 640, 2), np.uint8), np.array([[300.0, 300, 336, 336]])
+    examples = [Example(pixels, boxes, np.array([0]))]
+    recipe = fast_recipe(examples, Choices(400), ARCHITECTURES[name])
+    batches = Batches(examples, recipe, CPU, range(recipe.batch), recipe.batch)
+    drawn = [batches.draw(step)[0][:2] for step in range(recipe.steps)]
+    boxes = np.concatenate([corners[labels >= 0] for corners, labels in drawn])
+    for axis, count in enumerate([batches.quilts.columns, batches.quilts.rows]):
+        lines = np.arange(48, count * recipe.crop - 48)[:, None]
+        crossings = ((boxes[:, axis] < lines) & (lines < boxes[:, axis + 2])).sum(1)
+        assert crossings.min() > 0.75 * crossings.max()
+
+
+def test_a_defect_centred_on_an_edge_or_a_corner_keeps_its_box():
+    corners = np.array([[-15, 30, 15, 60], [81, 81, 111, 111], [-25, 30, 5, 60]], float)
+    kept = Boxes(corners, np.arange(3), np.zeros(3, int)).cut_to(96)
+    assert kept.corners.tolist() == [[0, 30, 15, 60], [81, 81, 96, 96]]
 
 
 @given(st.integers(1, 100), st.integers(1, 40), st.integers(2, 50))
