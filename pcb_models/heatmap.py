@@ -1,5 +1,7 @@
 """Activation heat maps: where the features lie that a model's detections rest on."""
 
+import contextlib
+
 import cv2
 import numpy as np
 import torch
@@ -12,15 +14,21 @@ from pcb_models.inspection.tiling import pad_to
 
 
 def heat(model: Detector, pixels: np.ndarray) -> np.ndarray:
-    """(H, W) from 0 to 1, for (H, W, planes): activation times gradient at the head's inputs.
+    """(H, W) from 0 to 1, for (H, W, planes): activation times gradient.
 
+    It is taken at the inputs of the layers that give the scores. Further back, a cell feeds its
+    neighbours too, and on a coarse level that would put the heat up to 64 px beside its defect.
     The squared scores are summed, so that thousands of faint candidates count for little.
     """
     height, width = pixels.shape[:2]
     whole = pad_to(pixels, padded(height), padded(width))
     with torch.no_grad():
-        maps = model.features(torch.tensor(whole[None]))
-    scores = model.head.decode(model.head([level.requires_grad_() for level in maps]))[1]
+        features = model.features(torch.tensor(whole[None]))
+    maps: list[torch.Tensor] = []
+    with contextlib.ExitStack() as hooks:
+        for layer in model.head.class_outputs()[0]:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: maps.extend(x)))
+        scores = model.head.decode(model.head([level.requires_grad_() for level in features]))[1]
     gradients = torch.autograd.grad(scores.square().sum(), maps)
     total = torch.zeros(whole.shape[:2])
     for level, gradient in zip(maps, gradients, strict=True):

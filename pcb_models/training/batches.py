@@ -16,6 +16,7 @@ from pcb_models.training.shards import Example
 from pcb_models.training.views import Boxes, place_in_group
 
 FEWEST_IN_A_QUILT = 12
+BLOCK_SHARE = 0.4  # of a quilt, at most
 
 
 class Quilts(NamedTuple):
@@ -24,8 +25,9 @@ class Quilts(NamedTuple):
     Were each crop an image, global attention would learn that a picture has one defect of one
     class, and every cell would lie near a border. Neither holds on a whole board.
 
-    Each image is rolled by a random shift. Were the seams always in the same places, the network
-    would find those from the image's border, and cut a board's boxes there too.
+    A network that sees far would also learn two things from a plain grid that are false of a
+    board. One is where the seams lie, at which boxes end; so each image is rolled by a random
+    shift. The other is that every defect lies among many; so a block of samples can be one window.
     """
 
     images: int
@@ -36,6 +38,14 @@ class Quilts(NamedTuple):
         """(images, 2) pixels across and down. A single row or column has no seam to move."""
         has_seams = np.array([self.columns, self.rows]) > 1
         return rng.integers(0, side, (self.images, 2)) * has_seams
+
+    def blocks(self, rng: np.random.Generator) -> np.ndarray:
+        """(images, side, side): the samples of a square somewhere in each image."""
+        side = min(self.rows, max(1, math.isqrt(int(BLOCK_SHARE * self.rows * self.columns))))
+        tops, lefts = (rng.integers(n - side + 1, size=self.images) for n in self[1:])
+        samples = np.arange(math.prod(self)).reshape(self)
+        places = zip(samples, tops, lefts, strict=True)
+        return np.array([grid[y : y + side, x : x + side] for grid, y, x in places])
 
     def sew(self, samples: Tensor, shifts: Tensor) -> Tensor:
         """Floats (N, planes, side, side) to bytes (images, H, W, planes)."""
@@ -102,9 +112,12 @@ class Batches:
         """For each pass: boxes (images, M, 4), labels (images, M) and what `pixels` takes."""
         passes = []
         for indices in self.indices:
-            arguments, boxes = self.sampler.draw(step, indices)
             rng = np.random.default_rng([self.recipe.seed, step, 1 + indices[0]])
             shifts = self.quilts.shifts(self.recipe.crop, rng)
+            if isinstance(self.sampler, CropSampler):
+                arguments, boxes = self.sampler.draw(step, indices, self.quilts.blocks(rng))
+            else:
+                arguments, boxes = self.sampler.draw(step, indices)
             boxes = self.quilts.place(boxes, self.recipe.crop, shifts)
             passes.append([*self._padded(boxes), shifts, *arguments])
         return passes

@@ -10,9 +10,9 @@ from torch import Tensor
 from pcb_models.training.shards import Example
 
 PADDING_GREY = 114
-# Of a box's width and of its height. Well under half, so that a defect which is centred on an
-# image's edge or corner is learnt as a defect.
-LEAST_VISIBLE = 0.35
+# Of a box's width and of its height. Under half, so that a defect which is centred on an image's
+# edge or corner is learnt as one; with much less, a box would often show only its margin.
+LEAST_VISIBLE = 0.42
 
 
 class Boxes(NamedTuple):
@@ -25,8 +25,8 @@ class Boxes(NamedTuple):
     def cut_to(
         self, size: int | np.ndarray, least_side: float = LEAST_VISIBLE, least_area: float = 0
     ) -> "Boxes":
-        """Clipped to a square or a (width, height), without those that keep too small a share."""
-        clipped = self.corners.clip(0, np.resize(size, 4))
+        """Clipped to a size that broadcasts to (K, 2). Those that keep too small a share go."""
+        clipped = self.corners.clip(0, np.tile(np.broadcast_to(size, (len(self.labels), 2)), 2))
         before, after = (box[:, 2:] - box[:, :2] for box in (self.corners, clipped))
         kept = (after >= least_side * before).all(1) & (
             after.prod(1) >= least_area * before.prod(1)
@@ -84,10 +84,11 @@ class Views(NamedTuple):
         return Boxes(whole.reshape(-1, 4), labels, owners)
 
 
-def warped(windows: Tensor, warps: Tensor, side: int) -> Tensor:
+def warped(windows: Tensor, warps: Tensor, side: int, reach: Tensor | None = None) -> Tensor:
     """Bytes (N, W, W, planes) to floats (N, planes, side, side).
 
     With warps (N, 2, 2, 3), image and reference each have their own; with (N, 1, 2, 3), one serves.
+    Beyond its `reach`, corners (N, 2 or 1, 4) from -1 to 1, a picture's edge is repeated.
     """
     count, planes = len(windows), windows.shape[3]
     source = windows.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
@@ -95,6 +96,10 @@ def warped(windows: Tensor, warps: Tensor, side: int) -> Tensor:
     # What `affine_grid` gives, in a fraction of its time.
     steps = (2 * torch.arange(side, device=warps.device) + 1) / side - 1
     across, down, centre = warps.flatten(0, 1)[..., None, None].unbind(2)
-    grid = (across * steps + centre) + down * steps[:, None]
+    x = y = steps[None]
+    if reach is not None:
+        left, top, right, bottom = reach.flatten(0, 1)[..., None].unbind(1)
+        x, y = steps.clamp(left, right), steps.clamp(top, bottom)
+    grid = (across * x[:, None, None] + centre) + down * y[:, None, :, None]
     views = F.grid_sample(source, grid.permute(0, 2, 3, 1), align_corners=False)
     return views.add_(PADDING_GREY).view(count, planes, side, side)

@@ -5,14 +5,26 @@ from making import assert_same_weights, curve, trainer
 
 from pcb_models.config import ARCHITECTURES
 from pcb_models.heatmap import heat
+from pcb_models.training.hardware import Hardware
 from pcb_models.training.muon import orthogonalised
 from pcb_models.training.recipe import Choices, paper_recipe
 from pcb_models.training.shards import Example
 from pcb_models.training.transforms import window
 
+CPU = Hardware.detect(gpu=False)
+
 
 @pytest.mark.parametrize("name", ["yolo-ums", "yolo11n", "yolov5s", "yolo-dhgc", "pcb-lite"])
 def test_each_model_learns_a_few_images(examples, name):
+    learns_a_few_images(examples, name, CPU)
+
+
+@pytest.mark.skipif(CPU.dtype == torch.float32, reason="this processor trains in float32 anyway")
+def test_the_default_model_learns_them_in_float32_too(examples):
+    learns_a_few_images(examples, "yolo-ums", Hardware(CPU.device, torch.float32))
+
+
+def learns_a_few_images(examples, name, hardware):
     few = []
     marked = (example for example in examples if len(example.labels))
     for example in [e for e in marked if (e.boxes[0, 2:] - e.boxes[0, :2]).max() < 40][:4]:
@@ -23,7 +35,7 @@ def test_each_model_learns_a_few_images(examples, name):
     boxes = [crop.boxes + [64 * (i % 2), 64 * (i // 2)] * 2 for i, crop in enumerate(few)]
     few = [Example(pixels, np.vstack(boxes), np.hstack([crop.labels for crop in few]))]
     settings = {"crop": 128, "batch": 1, "steps": 100, "plain_steps": 100, "warm_up": 10}
-    learner = trainer(few, name, held_out=few, **settings)
+    learner = trainer(few, name, held_out=few, on=hardware, **settings)
     history = [report.metrics for report in learner.run()]
     assert history[-1]["loss"] < history[0]["loss"] / 2
     assert history[-1]["validation/ap50"] > 0.9

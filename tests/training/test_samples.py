@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from pcb_models.config import ARCHITECTURES
 from pcb_models.training import shards
 from pcb_models.training.batches import Batches, fitting_quilts
+from pcb_models.training.crops import CropSampler
 from pcb_models.training.cutting import DeviceCutter, HostCutter
 from pcb_models.training.geometry import choose_crop, choose_scale
 from pcb_models.training.mosaic import shift_colours
@@ -76,10 +78,8 @@ def test_crops(seed, size, planes):
 def test_quilts(count, most, quilts):
     assert fitting_quilts(count, most) == quilts
     recipe = lone_crops([marked()], batch=count)
-    crops = drawn([marked()], recipe, 99)
     images = drawn([marked()], dataclasses.replace(recipe, quilt=most), 99)
-    assert sum(len(image.labels) for image in images) >= sum(len(crop.labels) for crop in crops)
-    assert sum(image.pixels.sum() for image in images) >= sum(crop.pixels.sum() for crop in crops)
+    assert sum(len(image.labels) for image in images) >= count / 2
     for pixels, boxes, *_ in images:
         assert pixels.shape[:2] == (96 * quilts[1], 96 * quilts[2])
         assert all(pixels[y1:y2, x1:x2].all() for x1, y1, x2, y2 in boxes.round().astype(int))
@@ -98,6 +98,26 @@ def test_boxes_cross_every_line_of_a_quilt_equally_often(name):
         lines = np.arange(48, count * recipe.crop - 48)[:, None]
         crossings = ((boxes[:, axis] < lines) & (lines < boxes[:, axis + 2])).sum(1)
         assert crossings.min() > 0.75 * crossings.max()
+
+
+@given(seeds, st.sampled_from([(640, 640), (200, 600)]))
+def test_the_last_steps_show_a_wide_window_of_a_board_with_its_own_boxes(seed, size):
+    """On crowded grids alone, a network that sees far learns to doubt a defect that lies alone."""
+    pixels = np.random.default_rng(0).integers(256, size=(*size, 2), dtype=np.uint8)
+    boxes = np.array([[x, y, x + 30.0, y + 30] for x in (150, 420) for y in (40, 130)])
+    recipe = fast_recipe([Example(pixels, boxes, np.arange(4))], Choices(100, seed=seed), UMS)
+    sampler = CropSampler([Example(pixels, boxes, np.arange(4))], recipe, CPU)
+    [block] = blocks = fitting_quilts(24, 6).blocks(np.random.default_rng(seed))
+    arguments, found = sampler.draw(99, np.arange(24), blocks)
+    crops = sampler.render(*map(torch.from_numpy, arguments)).round().byte().numpy()
+    window = np.block([[crops[n, 0] for n in row] for row in block])
+    assert window.shape == (288, 288)
+
+    board = np.pad(pixels[..., 0], (0, 288), "edge")
+    left, top = cv2.minMaxLoc(cv2.matchTemplate(board, window[:32, :32], cv2.TM_SQDIFF))[2]
+    assert np.array_equal(window, board[top : top + 288, left : left + 288])
+    expected = Boxes(boxes - [left, top] * 2, np.arange(4), np.zeros(4, int)).cut_to(288)
+    assert np.array_equal(found.corners[np.isin(found.owners, block)], expected.corners)
 
 
 def test_a_defect_centred_on_an_edge_or_a_corner_keeps_its_box():
@@ -123,6 +143,16 @@ def test_crops_vary_early_and_never_at_the_end():
     assert {tuple(crop.boxes[0]) for crop in late} == {(30, 40, 60, 62)}
     assert np.array_equal(late[0].pixels, examples[0].pixels)
     assert not np.array_equal(*np.dsplit(early[0].pixels, 2))  # the reference is a little off
+
+
+def test_a_reference_sometimes_falls_short_of_a_side_and_repeats_its_edge():
+    ramp = np.arange(96, dtype=np.uint8)[None, :, None].repeat(96, 0).repeat(2, 2)
+    examples = [Example(ramp, np.array([[30.0, 40, 60, 62]]), np.array([0]))]
+    rows = np.array([c.pixels[48] for c in drawn(examples, lone_crops(examples, batch=100), 99)])
+    assert (rows[..., 0] == np.arange(96)).all()
+    assert (rows[..., 1] == np.arange(96).clip(rows[:, :1, 1], rows[:, -1:, 1])).all()
+    assert 5 < (rows[:, 0, 1] > 0).sum() < 30
+    assert rows[:, 0, 1].max() <= 12
 
 
 @given(seeds, st.sampled_from([2, 6]))
