@@ -1,6 +1,7 @@
 data:
   reference: auto # auto: use golden references if the data has them; none: never
   reference_pattern: null # if the usual names fail: such as ['(\d+)_[^/]*$', 'good/\1.png']
+  bit_depth: auto # of the camera behind 16-bit files, from 8 to 16; auto finds it from all the data
   scale: auto # resize factor, in training and prediction; auto follows the box sizes
 
 split:
@@ -24,7 +25,7 @@ model:
 train:
   recipe: fast # fast: crops round the defects; paper: whole images at 640, as published
   init: null # fine-tune from a registered version: champion, 3 or models:/NAME/3
-  steps: auto # updates of the weights; auto is 1700, or 12000 for a fast pcb-lite
+  steps: auto # updates of the weights; auto is 2200, 12000 for pcb-lite, 1700 in the paper recipe
   epochs: null # if set, replaces steps
   batch: auto # crops a step, over all workers; on a GPU, auto grows with the data
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
@@ -41,6 +42,8 @@ train:
 export:
   escape_budget: 0.02 # share of each class's defects that may be missed; it sets the thresholds
   formats: [openvino, int8] # besides safetensors and ONNX; they need OpenVINO installed
+  good_classes: auto # a list of the classes that are no defect; auto takes those such as good and ok
+  partial_views: false # true if the camera sees only a part of the reference, on purpose
 
 evaluate:
   sizes: coco # tinyperson adds that benchmark's size bins and IoU 0.25

@@ -3,6 +3,8 @@
 The paper does not give its input. Here each block maps 128 channels to 128 on an 80×80 map.
 """
 
+from functools import partial
+
 import torch
 from timing import median_ms
 
@@ -10,14 +12,14 @@ from pcb_models.counting import gflops, parameter_count
 from pcb_models.layers.blocks import C3, RGELAN, c2f, c3k2
 from pcb_models.layers.conv import fused
 from pcb_models.layers.multiscale import cspms
-from pcb_models.training.hardware import keep_freed_memory
+from pcb_models.memory import keep_freed_memory
 
 WIDTH, SIDE = 128, 80
 
 
 @torch.no_grad()
 def main() -> None:
-    keep_freed_memory()
+    keep_freed_memory(2**30)
     blocks = {
         "C3": C3(WIDTH, WIDTH),
         "C3k2": c3k2(WIDTH, WIDTH),
@@ -29,9 +31,9 @@ def main() -> None:
     print("| Block | Fused parameters | GFLOPs | Unfused, per second | Fused, per second |")
     print("|---|---|---|---|---|")
     for name, block in blocks.items():
-        block.eval().to(memory_format=torch.channels_last)
+        block.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         merged = fused(block)
-        rates = [1000 / median_ms(lambda form=form: form(x), 200) for form in (block, merged)]
+        rates = [1000 / median_ms(partial(form, x), 200) for form in (block, merged)]
         size = f"{parameter_count(merged):,} | {gflops(merged, x):.2f}"
         print(f"| {name} | {size} | {rates[0]:.0f} | {rates[1]:.0f} |")
 

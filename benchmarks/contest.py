@@ -10,14 +10,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 from bench import Bench, Figures
-from inspection import as_detections, mosaic
+from inspection import as_detections, mosaic, read_pair
 from peer import Peer, as_picture, write_yolo_data
 from planning import planned
 from step import step_ms
 from timing import median_ms
 
 from pcb_models.formats import read_json
-from pcb_models.inspection.images import read_image
 from pcb_models.inspection.inspector import Inspector
 from pcb_models.inspection.merging import Detections
 from pcb_models.inspection.preprocessing import Preprocessing
@@ -43,7 +42,7 @@ class Contest:
         steps = Preprocessing(colour=False, reference=True)
 
         def pair(image: Image) -> Example:
-            file, reference = map(read_image, image.paths(self.bench.workspace.data))
+            file, reference = read_pair(image, self.bench.workspace.data)
             pixels = steps.prepare(file, steps.golden(reference)).pixels
             return Example(pixels, *self.dataset.arrays(image))
 
@@ -65,7 +64,8 @@ class Contest:
         for example in self.train:
             for near, far in example.boxes.reshape(-1, 2, 2):
                 corner = (near + rng.random(2) * (far - CROP - near)).clip(0, SIDE - CROP)
-                yield window(example, *corner.astype(int), CROP, CROP)
+                left, top = corner.astype(int)
+                yield window(example, left, top, CROP, CROP)
 
     def _peer(self, name: str) -> Peer:
         return Peer(self.peers / "bin" / "yolo", self.folder / name)
@@ -98,7 +98,7 @@ class Contest:
         return self._score(found, self.test) | {"ms": ms, "model": str(model)}
 
     def our_latency(self, bundle: Path, runtime: Runtime, aligned: bool) -> Figures:
-        pairs = [cv2.split(example.pixels) for example in self.test]
+        pairs = [(e.pixels[..., 0].copy(), e.pixels[..., 1].copy()) for e in self.test]
         every = Inspector(bundle, 0.001, runtime, aligned).inspect_all(pairs)
         scores = self._score([as_detections(result, self.classes) for result in every], self.test)
         inspector = Inspector(bundle, None, runtime, aligned)
@@ -121,7 +121,7 @@ class Contest:
         """Its reference lies some pixels and a little turn off, and must be aligned."""
         image, reference = cv2.split(self.panel.pixels)
         warp = cv2.getRotationMatrix2D((PANEL / 2, PANEL / 2), 0.1, 1)
-        warp[:, 2] += 5.5, -3
+        warp[:, 2] = warp[:, 2] + [5.5, -3]
         moved = cv2.warpAffine(reference, warp, (PANEL, PANEL), borderMode=cv2.BORDER_REPLICATE)
         inspector = Inspector(bundle, PANEL_SCORE, "int8")
         golden = inspector.golden(moved)

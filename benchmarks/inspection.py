@@ -5,37 +5,38 @@ python benchmarks/inspection.py {moved,stitched,relit,panel,runtimes}... [--side
 
 import argparse
 import math
-import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 from timing import median_ms
 
+from pcb_models.inspection.bundle import FILES
 from pcb_models.inspection.images import as_colour, as_grey, read_image, write_image
 from pcb_models.inspection.inspector import Inspector, Result
 from pcb_models.inspection.merging import Detections
 from pipelines.datasets.manifest import read_manifest
+from pipelines.datasets.model import Image, Side
 from pipelines.evaluation.coco import Truth, headline
 from pipelines.workspace import Workspace
 
 MOST_SHIFT, MOST_TURN, BORDER = 30, 2, 48
-Pair = tuple[np.ndarray, np.ndarray | None]
+Pair = tuple[np.ndarray, np.ndarray]
 
 
 class Bench:
-    def __init__(self, side: str) -> None:
+    def __init__(self, side: Side) -> None:
         self.workspace = Workspace.find()
         dataset = read_manifest(self.workspace.manifest)
         self.inspector = Inspector(self.workspace.release, min_score=0.001)
         self.classes, self.rng = list(dataset.classes), np.random.default_rng(0)
         self.truths = [Truth(*dataset.arrays(image)) for image in dataset.on(side)]
-        paths = [image.paths(self.workspace.data) for image in dataset.on(side)]
-        self.pairs = [(read_image(a), b and read_image(b)) for a, b in paths]
+        self.pairs = [read_pair(image, self.workspace.data) for image in dataset.on(side)]
 
     def detect(self, pairs: list[Pair]) -> list[Detections]:
         results = list(self.inspector.inspect_all(pairs))
@@ -80,7 +81,8 @@ class Bench:
         places = [[width * (i % 5), height * (i // 5)] * 2 for i in range(25)]
         panels, truths = [], []
         for first in range(0, count, 25):
-            panels.append([mosaic(side, 5) for side in zip(*self.pairs[first:][:25], strict=True)])
+            images, references = zip(*self.pairs[first:][:25], strict=True)
+            panels.append((mosaic(images, 5), mosaic(references, 5)))
             own = self.truths[first:][:25]
             boxes = [truth.boxes + place for truth, place in zip(own, places, strict=True)]
             truths.append(Truth(np.vstack(boxes), np.hstack([truth.labels for truth in own])))
@@ -93,8 +95,8 @@ class Bench:
             with tempfile.TemporaryDirectory() as folder:
                 files = [Path(folder, name) for name in ("panel.bmp", "golden.bmp")]
                 for file, pictures in zip(files, zip(*self.pairs, strict=True), strict=True):
-                    pictures = [picture[:640, :640] for picture in pictures]
-                    panel = mosaic(pictures, math.ceil(side / 640))[:side, :side]
+                    cells = [picture[:640, :640] for picture in pictures]
+                    panel = mosaic(cells, math.ceil(side / 640))[:side, :side]
                     write_image(file, as_colour(panel) if colour else panel)
                 del panel
                 command = ["predict", self.workspace.release, files[0], "--reference", files[1]]
@@ -102,23 +104,31 @@ class Bench:
 
     def runtimes(self) -> None:
         image, reference = self.pairs[0]
-        for runtime in self.inspector.bundle.parity.keys() - {"fused"}:
+        for runtime in [name for name in FILES if name in self.inspector.bundle.parity]:
             self.inspector = own = Inspector(self.workspace.release, 0.001, runtime)
             golden = own.golden(reference)
             latency = median_ms(lambda: own.inspect(image, golden), 30)  # noqa: B023
             self.report(f"{runtime}, {latency:.1f} ms", self.detect(self.pairs), self.truths)
 
 
+def read_pair(image: Image, data: Path) -> Pair:
+    file, reference = image.paths(data)
+    if reference is None:
+        sys.exit(f"{file}: this benchmark needs data with references")
+    return read_image(file), read_image(reference)
+
+
 def displaced(reference: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     height, width = reference.shape[:2]
     warp = cv2.getRotationMatrix2D((width / 2, height / 2), rng.uniform(-MOST_TURN, MOST_TURN), 1)
-    warp[:, 2] += rng.uniform(-MOST_SHIFT, MOST_SHIFT, 2)
+    warp[:, 2] = warp[:, 2] + rng.uniform(-MOST_SHIFT, MOST_SHIFT, 2)
     return cv2.warpAffine(reference, warp, (width, height), borderMode=cv2.BORDER_REPLICATE)
 
 
 def spoilt(reference: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Moved, lit from one side, and noisy."""
-    lamp = np.linspace(*rng.uniform(0.7, 1.1, 2), reference.shape[1])[:, None]
+    left, right = rng.uniform(0.7, 1.1, 2)
+    lamp = np.linspace(left, right, reference.shape[1])[:, None]
     lit = np.atleast_3d(displaced(reference, rng)) * lamp
     return (lit + rng.normal(0, 3, lit.shape)).clip(0, 255).astype(np.uint8)
 
@@ -131,7 +141,7 @@ def as_detections(result: Result, classes: list[str]) -> Detections:
     )
 
 
-def mosaic(pictures: list[np.ndarray], across: int) -> np.ndarray:
+def mosaic(pictures: Sequence[np.ndarray], across: int) -> np.ndarray:
     if any(picture.ndim == 2 for picture in pictures):
         pictures = [as_grey(picture) for picture in pictures]
     cells = [pictures[i % len(pictures)] for i in range(across**2)]
@@ -146,7 +156,7 @@ def timed(arguments: list[object]) -> str:
     )
     command = [sys.executable, "-c", measure, sys.executable, "-m", "pipelines", *arguments]
     started = time.perf_counter()
-    peak, verdicts = subprocess.check_output(map(os.fspath, command), text=True).split(" ", 1)
+    peak, verdicts = subprocess.check_output(list(map(str, command)), text=True).split(" ", 1)
     seconds = time.perf_counter() - started
     return f"{seconds:.1f} s, {int(peak) * 1024 / 1e9:.2f} GB; {verdicts.strip()}"
 

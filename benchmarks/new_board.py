@@ -14,10 +14,9 @@ from pathlib import Path
 
 import numpy as np
 from bench import DOCS, Bench, Figures, Notebook, publish, side_by_side, table, timed
-from inspection import as_detections, spoilt
+from inspection import as_detections, read_pair, spoilt
 from matplotlib.figure import Figure
 
-from pcb_models.inspection.images import read_image
 from pcb_models.inspection.inspector import Inspector
 from pipelines.datasets.manifest import write_manifest
 from pipelines.datasets.model import Dataset, Image
@@ -35,7 +34,7 @@ PKU_TEST_BOARDS = "05", "10"
 
 def deliver(source: Path, dataset: Dataset, images: list[Image], labels: Path) -> None:
     """Writes some images of a data set, with their references, as COCO."""
-    for name in (name for image in images for name in (image.file, image.reference)):
+    for name in (name for image in images for name in (image.file, image.reference) if name):
         (labels.parent / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, labels.parent / name)
     write_manifest(labels, replace(dataset, images=images))
@@ -65,8 +64,8 @@ def on_pku(source: Path, folder: Path) -> Figures:
     bench, real = Bench(folder / "workspace", folder / "data"), read_dataset(source)
     metrics, rng = bench.run(SETTINGS), np.random.default_rng(0)
     images = [image for image in real.images if Path(image.file).name.startswith(PKU_TEST_BOARDS)]
-    files = [image.paths(source) for image in images]
-    pairs = ((file, spoilt(read_image(reference), rng)) for file, reference in files)
+    given = (read_pair(image, source) for image in images)
+    pairs = ((image, spoilt(reference, rng)) for image, reference in given)
     results = Inspector(bench.workspace.bundle, min_score=0.001).inspect_all(pairs)
     found = [as_detections(result, list(real.classes)) for result in results]
     scores = headline(found, [Truth(*real.arrays(image)) for image in images], len(real.classes))

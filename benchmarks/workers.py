@@ -35,7 +35,9 @@ def step_rate(history: History) -> float:
     return (last["step"] - first["step"]) / (last["time"] - first["time"])
 
 
-def _rank(rank: int, job: Job, workers: int, threads: int, folder: str, results: object) -> None:
+def _rank(
+    rank: int, job: Job, workers: int, threads: int, folder: str, results: list[tuple[History, int]]
+) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[rank * threads :][:threads])
     torch.set_num_threads(threads)
     if workers > 1:
@@ -68,7 +70,7 @@ def scaling() -> None:
 
 def ray() -> None:
     for workers in (1, 2):
-        job, history = planned(steps=STEPS, batch=24 * workers), []
+        job, history = planned(steps=STEPS, batch=24 * workers), History()
         alone = step_rate(bare(job, workers, core_count() // workers)[0])
         with this_machine() as cluster:
             train(job.run, cluster, workers, workers, history.extend)

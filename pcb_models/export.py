@@ -87,5 +87,5 @@ def _differences(ours: tuple[np.ndarray, ...], wanted: tuple[np.ndarray, ...]) -
 def verify_bundle(folder: Path, exported: Network, pixels: np.ndarray) -> float:
     """By how many pixels a network's boxes on (H, W, planes) are off those of the fused weights."""
     model = load_fused(ModelConfig.from_json(Bundle.read(folder).config), folder / WEIGHTS)
-    image = np.ascontiguousarray(pad_to(pixels, *map(padded, pixels.shape[:2]))[None])
+    image = np.ascontiguousarray(pad_to(pixels, padded(len(pixels)), padded(pixels.shape[1]))[None])
     return check_parity(as_network(model), {"exported": exported}, [image])["exported"]["box"]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -24,19 +25,50 @@ def parse_json(content: bytes, path: Path) -> Any:
         raise InputError(f"{path}: not valid JSON ({error})") from None
 
 
-def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    return versioned(read_json(path), newest, path)
+class NewerFormat(InputError):
+    """Written by a later release. It is whole, and that release can read it."""
 
 
-def versioned(content: Any, newest: int, path: Path) -> dict[str, Any]:
-    version = content.pop("format", None) if isinstance(content, dict) else None
-    if version != newest:
-        raise InputError(f"{path}: has format {version}, but this release reads format {newest}")
-    return content
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+class Format:
+    """A stored format. The first migration turns version 1 into version 2, and so on.
+
+    To change a format, append a migration. Stored files stay as they are: each read migrates.
+    """
+
+    def __init__(self, *migrations: Migration) -> None:
+        self.migrations, self.version = migrations, len(migrations) + 1
+
+    def stamped(self, content: dict[str, Any]) -> dict[str, Any]:
+        return {"format": self.version} | content
+
+    def read(self, path: Path) -> dict[str, Any]:
+        return self.migrated(read_json(path), path)
+
+    def migrated(self, stored: Any, source: object) -> dict[str, Any]:
+        """Content of any version so far as today's, without the number. `stored` is not changed."""
+        version = stored.get("format") if isinstance(stored, dict) else None
+        if not isinstance(version, int) or version < 1:
+            raise InputError(f"{source}: has no format number, so pcb-trainer did not write it")
+        if version > self.version:
+            raise NewerFormat(
+                f"{source}: has format {version}, and this release reads up to format "
+                f"{self.version}; upgrade pcb-trainer"
+            )
+        content = {key: value for key, value in stored.items() if key != "format"}
+        try:
+            for migrate in self.migrations[version - 1 :]:
+                content = migrate(content)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{source}: incomplete ({error})") from None
+        return content
 
 
 def write_json(path: Path, content: Any, indent: int | None = 1) -> None:
-    """Atomic: a reader sees the old file or the new one."""
+    """Atomic: a reader sees the old file or the new one. A symbolic link stays one."""
+    path = path.resolve() if path.is_symlink() else path
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     partial.write_text(json.dumps(content, indent=indent) + "\n")
@@ -46,6 +78,11 @@ def write_json(path: Path, content: Any, indent: int | None = 1) -> None:
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def files_digest(folder: Path, files: Iterable[Path]) -> str:
+    """Of the names and contents of these files below a folder."""
+    return json_digest({file.relative_to(folder).as_posix(): file_digest(file) for file in files})
 
 
 def json_digest(content: Any) -> str:

@@ -22,6 +22,8 @@ app = typer.Typer(
 data_app = typer.Typer(help="Check labelled data, or add to it.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
 
+VERDICT_STATUS = 3  # 1 is an error, and 2 a wrong use of the command
+
 Data = Annotated[Path | None, Option(help="A folder as your labelling tool left it.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Model = Annotated[str, Argument(help="A bundle folder, such as release, or a models:/ URI.")]
@@ -110,20 +112,38 @@ def predict(
     aligned: Annotated[
         bool, Option("--aligned", help="The references have the images' place and light already.")
     ] = False,
+    partial_views: Annotated[
+        bool, Option("--partial-views", help="An image may show only a part of its reference.")
+    ] = False,
+    fail_on: Annotated[
+        Literal["review", "reject"] | None,
+        Option(help="Exit with 3 if any verdict is this one or worse."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Inspect images: pass, review or reject, with a box on each defect."""
     from pcb_models.formats import write_json
     from pcb_models.inspection.inspector import Inspector
+    from pcb_models.inspection.verdicts import VERDICTS
     from pipelines.commands import predict as command
     from pipelines.commands import results as forms
+    from pipelines.commands.outputs import check_coco_results
+    from pipelines.commands.selection import select
 
+    if coco:
+        check_coco_results(coco)
     with command.bundle_folder(model) as folder:
-        inspector = Inspector(folder, min_score, runtime, aligned)
-    results = command.predict(inspector, paths, reference, draw)
-    print(forms.as_json(results) if as_json else forms.as_table(results))
+        inspector = Inspector(folder, min_score, runtime, aligned, partial_views)
+    selection = select(paths, reference, inspector.bundle.preprocessing.reference)
+    for path in selection.passed_over:
+        print(f"note: {path} is hidden or was drawn by us, and is not inspected", file=sys.stderr)
+    results = command.predict(inspector, selection, draw)
+    print(forms.as_json(results) if as_json else forms.as_table(results, selection.references))
     if coco:
         write_json(coco, forms.as_coco(results, inspector.bundle, coco_ids))
+    worst = max(VERDICTS.index(result.verdict) for result in results.values())
+    if fail_on and worst >= VERDICTS.index(fail_on):
+        raise typer.Exit(VERDICT_STATUS)
 
 
 @app.command()
@@ -144,6 +164,14 @@ def rollback(reason: Reason = None) -> None:
     from pipelines.commands import promotion
 
     promotion.rollback(Workspace.find(), reason)
+
+
+@app.command()
+def adopt() -> None:
+    """Register the model in release/, in a registry that is new or has lost it."""
+    from pipelines.commands import promotion
+
+    promotion.adopt(Workspace.find())
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """A digest of the code that a module runs. It works in a checkout and in an installation alike."""
 
 import ast
+from collections.abc import Container
 from functools import cache
 from pathlib import Path
 
@@ -10,13 +11,16 @@ PACKAGES = ("pcb_models", "pipelines")
 SOURCE = Path(__file__).parent.parent
 
 
-def code_digest(module: str) -> str:
-    """Covers all of our modules that it imports, at any depth. Comments do not count."""
+def code_digest(*modules: str, without: Container[str] = ()) -> str:
+    """Covers all of our modules that they import, at any depth. Comments do not count.
+
+    The modules in `without` are left out, with all that is reached only through them.
+    """
     seen: dict[str, str] = {}
-    waiting = [module]
+    waiting = list(modules)
     while waiting:
         name = waiting.pop()
-        if name not in seen and (path := _source(name)):
+        if name not in seen and name not in without and (path := _source(name)):
             seen[name], imported = _parse(path)
             waiting += imported
             if path.parent.name == "report":  # and its template

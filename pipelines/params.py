@@ -3,11 +3,13 @@
 import dataclasses
 import difflib
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
 from pydantic import BaseModel, Field, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError
 
 from pcb_models.config import (
     ARCHITECTURES,
@@ -50,6 +52,7 @@ class Section(BaseModel, allow_inf_nan=False):
 class Data(Section):
     reference: Literal["auto", "none"] = "auto"
     reference_pattern: tuple[re.Pattern[str], str] | None = None
+    bit_depth: Annotated[int, Field(ge=8, le=16, strict=True)] | Auto = "auto"
     scale: Annotated[float, Field(gt=0, le=8)] | Auto = "auto"
 
 
@@ -120,9 +123,11 @@ class Train(Section):
 PLACEMENT = {"workers", "min_workers", "checkpoint_seconds", "compile"}
 
 
-class Export(Section):
+class Export(Section, coerce_numbers_to_str=True):
     escape_budget: Annotated[float, Field(ge=0, le=0.5)] = 0.02
     formats: list[Literal["openvino", "int8"]] = Field(default=["openvino", "int8"])
+    good_classes: list[str] | Auto = "auto"
+    partial_views: bool = False
 
 
 class Evaluate(Section):
@@ -178,14 +183,19 @@ def given(value: T | Auto) -> T | None:
     return None if value == "auto" else value
 
 
-def read_yaml(path: Path) -> Any:
+def parse_yaml(text: str | bytes) -> Any:
+    """YAML 1.2, as DVC reads the same files. In 1.1, 0700 is 448 and 1:30 is 90."""
+    return YAML(typ="safe", pure=True).load(text)
+
+
+def read_yaml(path: Path, parse: Callable[[bytes], Any] = parse_yaml) -> Any:
     try:
-        return yaml.safe_load(path.read_bytes()) or {}
+        return parse(path.read_bytes()) or {}
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path}: not valid YAML ({error})") from None
-    except yaml.YAMLError as error:
+    except (YAMLError, yaml.YAMLError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         raise InputError(

@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """Tests that share a costly fixture stay in one process."""
     for item in items:
-        if shared := {"first_run", "lab"} & set(item.fixturenames):
+        if shared := {"first_run", "lab", "trained", "released"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(min(shared)))
 
 

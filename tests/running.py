@@ -53,7 +53,8 @@ class Running:
     """A command in the background. On leaving, whatever it started is ended."""
 
     def __init__(self, folder, program, *arguments, wrapper=(), env=None):
-        ours = ("MLFLOW", "RAY", "AWS", "DVC_NO")
+        # Also without the opt-outs from telemetry, which the product must set by itself.
+        ours = ("MLFLOW", "RAY", "AWS", "DVC_NO", "ORT_", "OPENVINO", "DO_NOT_TRACK", "PYTEST")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
         inherited.pop("CI", None)  # it would hide telemetry, which libraries turn off under CI
         program = shutil.which(program, path=SCRIPTS) or program
@@ -146,6 +147,11 @@ def write_params(folder, changes=None):
         section, name = key.split(".")
         content[section][name] = value
     (folder / "params.yaml").write_text(yaml.safe_dump(content))
+
+
+def verdict_only(row):
+    """A result as JSON, without what differs between two inspections of the same pixels."""
+    return {key: value for key, value in row.items() if key not in ("time", "reference")}
 
 
 def contents(folder):

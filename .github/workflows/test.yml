@@ -16,6 +16,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # a test runs the code of each release
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

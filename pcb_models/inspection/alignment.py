@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from pcb_models.inspection.bending import SHRINK
+from pcb_models.inspection.coverage import covered_share
 from pcb_models.inspection.images import as_grey
 from pcb_models.inspection.matching import Match, Matcher
 
@@ -46,7 +47,7 @@ def find_warp(references: list[np.ndarray], image: np.ndarray) -> np.ndarray | N
                 warp, correlation = Matcher(*pair, shift_only=True)(warp)
         elif max(image.shape) > PANEL_SIDE and correlation >= LEAST_CORRELATION and number % 2 == 0:
             warp, correlation = _refine_by_patches(reference, level, Match(warp, correlation))
-    covered = _coverage(warp, references[0].shape, image.shape)
+    covered = covered_share(warp, image.shape, references[0].shape)
     return warp if correlation >= LEAST_CORRELATION and covered >= LEAST_COVERAGE else None
 
 
@@ -134,11 +135,3 @@ def _refine_by_patches(reference: np.ndarray, image: np.ndarray, known: Match) -
         fit, agreeing = cv2.estimateAffine2D(here, there, ransacReprojThreshold=0.7)
         warp = fit if fit is not None and agreeing.sum() >= 6 else warp
     return Match(warp, float(np.median(correlations or [known.correlation])))
-
-
-def _coverage(warp: np.ndarray, reference: tuple[int, ...], image: tuple[int, ...]) -> float:
-    """The share of the image that the reference reaches."""
-    steps = (np.arange(32) + 0.5) / 32
-    grid = np.stack(np.meshgrid(steps * image[1], steps * image[0]), 2)
-    mapped = cv2.transform(grid, warp)
-    return float(((mapped >= 0) & (mapped <= reference[1::-1])).all(2).mean())

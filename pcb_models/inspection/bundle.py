@@ -2,16 +2,17 @@
 
 import hashlib
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pcb_models.errors import InputError
-from pcb_models.formats import json_digest, read_json, read_versioned, write_json
-from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.formats import Format, json_digest, read_json, write_json
+from pcb_models.inspection.preprocessing import Preprocessing, to_version_2
 from pcb_models.inspection.quality import Limits
 from pcb_models.inspection.runtime import Runtime
+from pcb_models.inspection.verdicts import named_good
 
-FORMAT = 1
 CARD, WEIGHTS, ONNX = "model.json", "model.safetensors", "model.onnx"
 TRAINED_ON = "trained-on.txt"  # the SHA-256 of each training image
 REGISTERED = "registered.json"  # added by the registry, and no part of the model
@@ -20,6 +21,22 @@ FILES: dict[Runtime, tuple[str, ...]] = {
     "openvino": ("model.xml", "model.bin"),
     "int8": ("model-int8.xml", "model-int8.bin"),
 }
+
+# What a model does, beside its weights and its exports. A card has those of its own version.
+BEHAVIOUR = ("classes", "preprocessing", "thresholds", "limits", "good_classes")
+
+
+def _card_to_version_2(card: dict[str, Any]) -> dict[str, Any]:
+    limits = card["limits"] | {"most_softness": None, "partial_views": False}
+    return to_version_2(card) | {"limits": limits, "good_classes": named_good(card["classes"])}
+
+
+FORMAT = Format(_card_to_version_2)
+
+
+def _identity(card: dict[str, Any]) -> str:
+    settings = [card[key] for key in BEHAVIOUR if key in card]
+    return json_digest([card["digests"][WEIGHTS], *settings, sorted(card["parity"])])
 
 
 @dataclass(frozen=True)
@@ -30,6 +47,7 @@ class Bundle:
     config: dict[str, Any]  # a ModelConfig, to load the fused weights into
     counts: dict[str, float]  # parameters and GFLOPs
     classes: list[str]
+    good_classes: list[str]  # those that are no defect
     category_ids: list[int]  # as in the label files
     preprocessing: Preprocessing
     thresholds: dict[str, float]
@@ -40,29 +58,30 @@ class Bundle:
     left_out: dict[str, str]  # why each other one is not
     digests: dict[str, str]
 
-    @property
+    @cached_property
     def identity(self) -> str:
-        """What the model does, not where it came from."""
-        settings = [self.classes, asdict(self.preprocessing), self.thresholds, asdict(self.limits)]
-        return json_digest([self.digests[WEIGHTS], *settings, sorted(self.parity)])
+        """What the model does, not where it came from. One that was read keeps the stored one."""
+        return _identity(asdict(self))
 
     def write(self, folder: Path) -> None:
-        write_json(folder / CARD, {"format": FORMAT, "identity": self.identity} | asdict(self))
+        card = asdict(self)
+        write_json(folder / CARD, FORMAT.stamped({"identity": _identity(card)} | card))
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
-        """Also checks the other files against their digests."""
+        """Checks the card as it was stored, and the other files against their digests."""
         if not (folder / CARD).is_file():
             raise InputError(f"{folder}: not a model bundle (no {CARD} there)")
-        card = read_versioned(folder / CARD, FORMAT)
+        stored = read_json(folder / CARD)
+        card = FORMAT.migrated(stored, folder / CARD)
         try:
-            identity, limits = card.pop("identity"), Limits(**card.pop("limits"))
-            steps = Preprocessing(**card.pop("preprocessing"))
-            bundle = cls(preprocessing=steps, limits=limits, **card)
-            if bundle.identity != identity:
+            if card.pop("identity") != _identity(stored):
                 raise InputError(f"{folder / CARD}: has been edited since it was exported")
+            steps = Preprocessing.from_json(card.pop("preprocessing"))
+            bundle = cls(preprocessing=steps, limits=Limits(**card.pop("limits")), **card)
         except (KeyError, TypeError) as error:
             raise InputError(f"{folder / CARD}: incomplete ({error})") from None
+        vars(bundle)["identity"] = stored["identity"]
         for name in (WEIGHTS, TRAINED_ON):
             bundle._content(folder / name)
         for runtime in FILES:

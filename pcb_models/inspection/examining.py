@@ -1,33 +1,23 @@
-"""One image through a network, and from its candidates to a verdict."""
+"""One image through a network, with the checks that all of its board was seen."""
 
 import threading
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple
 
+import cv2
 import numpy as np
 
-from pcb_models.inspection.images import read_image
-from pcb_models.inspection.merging import MOST_CANDIDATES, Detections, distinct, joined
+from pcb_models.inspection.coverage import missed_share
+from pcb_models.inspection.focus import unclear_place
+from pcb_models.inspection.merging import joined
+from pcb_models.inspection.pictures import Snapshot, file_id
 from pcb_models.inspection.preprocessing import Golden, Planes, Preprocessing
 from pcb_models.inspection.quality import Limits, quality
 from pcb_models.inspection.tiling import Each, Network, detect
+from pcb_models.inspection.verdicts import Findings
 
-Verdict = Literal["pass", "review", "reject"]
-
-NEAR_MISS = 0.8  # a score from this share of its threshold upwards calls for a review
 NO_LIMITS = Limits()
-
-
-class Findings(NamedTuple):
-    candidates: Detections  # down to very low scores, in the file's own pixels
-    doubt: str | None = None  # why the image cannot be judged
-
-
-class Judgement(NamedTuple):
-    verdict: Verdict
-    detections: Detections  # those at or above their threshold
-    reason: str | None  # for a review, or a doubt about a rejection
+EDGE_PIXELS = 3
 
 
 class Goldens:
@@ -41,13 +31,44 @@ class Goldens:
     def __call__(self, path: Path | None) -> Golden | None:
         if path is None or not self.preprocessing.reference:
             return None
-        status = path.stat()
-        key = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+        key = path, file_id(path), path.stat().st_ctime_ns
         with self.turn(key):
             if (kept := self.kept) is None or kept[0] != key:
                 self.kept = kept = None
-                self.kept = kept = key, self.preprocessing.golden(read_image(path))
+                self.kept = kept = key, self.prepare(Snapshot(path, "the reference"))
             return kept[1]
+
+    def prepare(self, reference: Snapshot) -> Golden:
+        steps = self.preprocessing
+        return steps.golden(reference.decode(steps.bit_depths), reference.identify())
+
+
+class _Watch:
+    """Stands between `detect` and both its inputs, and notes what would hide a defect."""
+
+    def __init__(self, network: Network, planes: Planes, limits: Limits) -> None:
+        self._network, self._planes, self._limits = network, planes, limits
+        self.shape = planes.shape
+        self.finite = True
+        self.unclear: list[tuple[int, int]] = []  # (x, y) in the file's pixels
+
+    def __getitem__(self, window: tuple[slice, slice]) -> np.ndarray:
+        planes = self._planes
+        pixels, image = planes[window], planes.image[window]
+        reference = pixels[..., pixels.shape[2] // 2 :] if planes.golden else None
+        if reference is not None:
+            reference = np.ascontiguousarray(reference).reshape(image.shape)
+        if place := unclear_place(image, reference, self._limits.most_softness):
+            x, y = np.add(place, (window[1].start, window[0].start)) / planes.scale[:2]
+            self.unclear.append((round(x), round(y)))
+        return pixels
+
+    def network(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        outputs = self._network(pixels)
+        if all(np.isfinite(output).all() for output in outputs):
+            return outputs
+        self.finite = False
+        return outputs[0][:, :0], outputs[1][:, :0]
 
 
 def examine(
@@ -62,8 +83,14 @@ def examine(
     if preprocessing.reference and golden is None:
         return Findings(joined([]), "no reference, and this model needs one")
     planes = preprocessing.prepare(image, golden, aligned)
-    found = detect(network, planes, preprocessing.tile, preprocessing.overlap, each)
-    return Findings(found._replace(boxes=found.boxes / planes.scale), _doubt(planes, limits))
+    watch = _Watch(network, planes, limits)
+    tiling = preprocessing.tile, preprocessing.overlap
+    found = detect(watch.network, watch, *tiling, each, preprocessing.padding)
+    doubt = _doubt(planes, limits) if watch.finite else "the network gave NaN or infinity"
+    gap = None if doubt else _gap(planes, watch.unclear)
+    margins = np.hstack([found.boxes[:, :2], planes.shape[::-1] - found.boxes[:, 2:]])
+    on_edge = margins.min(1) < EDGE_PIXELS
+    return Findings(found._replace(boxes=found.boxes / planes.scale), doubt, gap, on_edge)
 
 
 def _doubt(planes: Planes, limits: Limits) -> str | None:
@@ -71,25 +98,20 @@ def _doubt(planes: Planes, limits: Limits) -> str | None:
         return f"the image {fault}"
     if not planes.matches:
         return "the reference does not match the image"
-    blurred = planes.golden and planes.golden.blur > limits.most_blur
-    return "the reference is blurred" if blurred else None
+    if not (golden := planes.golden):
+        return None
+    if golden.blur > limits.most_blur:
+        return "the reference is blurred"
+    if limits.partial_views:
+        return None
+    unseen = missed_share(golden.pixels, cv2.invertAffineTransform(planes.warp), planes.shape)
+    return f"{unseen:.0%} of the reference is not seen in the image" if unseen else None
 
 
-def calls(candidates: Detections, thresholds: np.ndarray) -> Detections:
-    """What a line is told: one box for each defect, of its likeliest class."""
-    found = distinct(candidates.select(candidates.scores >= thresholds.min()))
-    return found.select(found.scores >= thresholds[found.labels])
-
-
-def judge(findings: Findings, thresholds: np.ndarray) -> Judgement:
-    candidates, reason = findings
-    defects = calls(candidates, thresholds)
-    if reason:  # against a wrong reference, detections mean nothing either
-        return Judgement("review", defects, reason)
-    if candidates.cut_at and candidates.cut_at >= thresholds.min():
-        reason = f"over {MOST_CANDIDATES} candidates in a tile; the weakest are left out"
-    if len(defects.scores):
-        return Judgement("reject", defects, reason)
-    if (candidates.scores >= NEAR_MISS * thresholds[candidates.labels]).any():
-        reason = reason or "a score is just below its threshold"
-    return Judgement("review" if reason else "pass", defects, reason)
+def _gap(planes: Planes, unclear: list[tuple[int, int]]) -> str | None:
+    golden = planes.golden
+    if golden and (share := missed_share(planes.image, planes.warp, golden.pixels.shape)):
+        return f"{share:.0%} of the image lies outside the reference"
+    if unclear:
+        return "the image is blurred or covered near x {}, y {}".format(*min(unclear))
+    return None

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,15 +15,36 @@ SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 UNCOMPRESSED = (".bmp", ".tif", ".tiff")
 AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
 MOST_PIXELS = 20_000**2
+BIT_DEPTHS = (8, 10, 12, 14, 16)  # what a 16-bit file may hold
+STRIP = 1024  # rows that are worked on at once, so that a panel is not copied
+
+
+class DepthError(InputError):
+    """A 16-bit file uses more bits than it should."""
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX"))
+
+
+def walk(folder: Path, unreadable: Callable[[OSError], None]) -> Iterator[Path]:
+    """Every file below a folder, and each hidden folder in place of its files. Follows links."""
+    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        yield from (Path(parent, name) for name in (*names, *filter(is_hidden, folders)))
+        folders[:] = [n for n in folders if not is_hidden(n) and not _is_loop(Path(parent, n))]
+
+
+def _is_loop(folder: Path) -> bool:
+    return folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
 
 
 def list_files(folder: Path) -> list[Path]:
     """Every file below a folder, sorted, without hidden ones and macOS's side files."""
-    found: list[Path] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        found += (Path(parent, name) for name in names if not name.startswith("."))
-    return sorted(found)
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"{error.filename}: {error.strerror}")
+
+    return sorted(file for file in walk(folder, refuse) if not is_hidden(file.name))
 
 
 def is_image(path: Path) -> bool:
@@ -104,42 +126,88 @@ def checked_array(image: object, name: object) -> np.ndarray:
     return np.ascontiguousarray(image[..., 0] if image.shape[2:] == (1,) else image)
 
 
-def read_image(path: Path) -> np.ndarray:
+def read_image(path: Path, depths: Sequence[int] = BIT_DEPTHS) -> np.ndarray:
+    """As `decode_image`, from a file."""
     # An uncompressed panel is not held in memory as a file too. But of a JPEG that is cut short,
     # imread would give what there is.
     if path.suffix.lower() in UNCOMPRESSED and file_size(path) and path.stat().st_size > 2**28:
-        return _as_rgb_bytes(cv2.imread(os.fspath(path), AS_STORED), path)
-    return decode_image(open_bytes(path), path)
+        return as_rgb_bytes(_checked(cv2.imread(os.fspath(path), AS_STORED), path), path, depths)
+    return decode_image(open_bytes(path), path, depths)
 
 
-def decode_image(content: bytes, path: object) -> np.ndarray:
-    """Bytes, (H, W) grey or (H, W, 3) RGB, turned as the EXIF tag says, as a viewer shows it."""
+def decode_image(content: bytes, path: object, depths: Sequence[int] = BIT_DEPTHS) -> np.ndarray:
+    """Bytes, (H, W) grey or (H, W, 3) RGB, turned as the EXIF tag says, as a viewer shows it.
+
+    A 16-bit file is scaled from the first of `depths` that holds its pixels.
+    """
+    return as_rgb_bytes(decode_as_stored(content, path), path, depths)
+
+
+def decode_as_stored(content: bytes, path: object) -> np.ndarray:
+    """8 or 16 bits, (H, W) grey or (H, W, 3) BGR."""
     stated_size(content, path)
     try:
-        encoded = np.frombuffer(content, np.uint8)
-        image = cv2.imdecode(encoded, AS_STORED)
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), AS_STORED)
     except cv2.error:
         image = None
-    return _as_rgb_bytes(image, path)
+    return _checked(image, path)
 
 
-def _as_rgb_bytes(image: np.ndarray | None, path: object) -> np.ndarray:
+def _checked(image: np.ndarray | None, path: object) -> np.ndarray:
     if image is None:
         raise InputError(f"{path}: broken image (empty, cut short, or not a picture)")
-    if image.dtype == np.uint16:
-        # Cameras store 12 bits in 16 and do not say so. With finer steps than these, a dim
-        # frame would pass for one of fewer bits, and jump in brightness.
-        bits = next(bits for bits in (8, 12, 16) if int(image.max()) < 2**bits)
-        image = cv2.convertScaleAbs(image, alpha=255 / (2**bits - 1))
-    if image.dtype != np.uint8:
+    if image.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{path}: {image.dtype} pixels; save it with 8 or 16 unsigned bits")
-    return image if image.ndim == 2 else _swapped(image)
+    return image
+
+
+def bit_depth(stored: np.ndarray) -> int | None:
+    """The least of BIT_DEPTHS that holds a 16-bit image; None for an 8-bit one.
+
+    Cameras store 10, 12 or 14 bits in 16, and do not say so.
+    """
+    if stored.dtype != np.uint16:
+        return None
+    needed = _bits_used(stored)
+    return min(depth for depth in BIT_DEPTHS if depth >= needed)
+
+
+def shared_depth(files: list[Path]) -> list[int]:
+    """The `depths` with which to read all of these alike."""
+    deep = (file for file in files if file.suffix.lower() in (".png", ".tif", ".tiff"))
+    depths = (bit_depth(decode_as_stored(open_bytes(file), file)) or 8 for file in deep)
+    return [max(depths, default=8)]
+
+
+def _bits_used(stored: np.ndarray) -> int:
+    """Hot pixels and hot lines do not count."""
+    strips = (stored[max(0, top - 2) : top + STRIP] for top in range(0, len(stored), STRIP))
+    return max(int(_without_hot_pixels(strip).max()) for strip in strips).bit_length()
+
+
+def _without_hot_pixels(image: np.ndarray) -> np.ndarray:
+    # Mirrored first: OpenCV's median would repeat a hot line that lies on the edge.
+    mirrored = cv2.copyMakeBorder(image, 1, 1, 1, 1, cv2.BORDER_REFLECT_101)
+    return cv2.medianBlur(mirrored, 3)[1:-1, 1:-1]
+
+
+def as_rgb_bytes(stored: np.ndarray, path: object, depths: Sequence[int]) -> np.ndarray:
+    """May change `stored`."""
+    if stored.dtype == np.uint16:
+        bits = depths[0]
+        if int(stored.max()) >= 2**bits:
+            needed = _bits_used(stored)
+            if needed > depths[-1]:
+                raise DepthError(f"{path}: uses {needed} bits, but data.bit_depth is {depths[-1]}")
+            bits = min(depth for depth in depths if depth >= needed)
+        stored = cv2.convertScaleAbs(stored, alpha=255 / (2**bits - 1))
+    return stored if stored.ndim == 2 else _swapped(stored)
 
 
 def _swapped(image: np.ndarray) -> np.ndarray:
     """BGR to RGB in place. OpenCV would copy the whole of a panel to do it."""
-    for top in range(0, len(image), 1024):
-        image[top : top + 1024] = cv2.cvtColor(image[top : top + 1024], cv2.COLOR_BGR2RGB)
+    for top in range(0, len(image), STRIP):
+        image[top : top + STRIP] = cv2.cvtColor(image[top : top + STRIP], cv2.COLOR_BGR2RGB)
     return image
 
 

@@ -1,9 +1,10 @@
 """A bundle at work: images in, verdicts out. `pcb predict` and the MLflow model both use it."""
 
 import contextlib
-import hashlib
 import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,18 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pcb_models.errors import InputError
-from pcb_models.formats import file_digest
 from pcb_models.inspection.bundle import Bundle, registered_as
-from pcb_models.inspection.examining import Findings, Goldens, Verdict, examine, judge
-from pcb_models.inspection.images import checked_array, decode_image, file_size, read_image
+from pcb_models.inspection.examining import Goldens, examine
 from pcb_models.inspection.merging import joined
+from pcb_models.inspection.pictures import UNKNOWN, Origin, Picture, Snapshot
 from pcb_models.inspection.preprocessing import Golden
 from pcb_models.inspection.runtime import Runtime, core_count, in_parallel, load_network
+from pcb_models.inspection.verdicts import Findings, Verdict, judge
 
-Picture = str | Path | bytes | np.ndarray  # a file, its content, or bytes (H, W) or (H, W, RGB)
 Reference = Picture | Golden | None
-
-PANEL_PIXELS = 50_000_000  # larger images take turns, to bound the memory
+Pair = tuple[Snapshot, Snapshot | Path | Golden | None]
 
 
 class Defect(NamedTuple):
@@ -39,6 +38,9 @@ class Result(NamedTuple):
     model: str  # the bundle's identity
     version: str | None  # such as pcb-defects/3, if it came from the registry
     thresholds: dict[str, float]
+    reference: str | None  # the path of the golden image, if it came as one
+    reference_sha256: str | None
+    time: str  # of the verdict: ISO 8601, in UTC
 
     def as_json(self) -> dict[str, Any]:
         return self._asdict() | {"detections": [found._asdict() for found in self.detections]}
@@ -53,11 +55,16 @@ class Inspector:
         min_score: float | None = None,
         runtime: Runtime = "onnx",
         aligned: bool = False,
+        partial_views: bool = False,
     ) -> None:
-        """With `aligned`, a reference that passes a quick test is used as it lies."""
+        """With `aligned`, a reference that passes a quick test is used as it lies.
+
+        With `partial_views`, an image that shows only a part of its reference can pass.
+        """
         self.aligned = aligned
         self.bundle = bundle = Bundle.read(Path(folder))
         self.identity, self.version = bundle.identity[:12], registered_as(Path(folder))
+        self.limits = replace(bundle.limits, partial_views=True) if partial_views else bundle.limits
         self.every_class = min_score is not None
         fitted = bundle.thresholds
         self.thresholds = {c: fitted[c] if min_score is None else min_score for c in bundle.classes}
@@ -67,49 +74,68 @@ class Inspector:
 
     def golden(self, reference: Reference) -> Golden | None:
         """Prepares a reference for many calls. The last file is remembered anyway."""
-        if reference is None or not self.bundle.preprocessing.reference:
-            return None
-        if isinstance(reference, str | Path):
-            return self._goldens(Path(reference))
-        if isinstance(reference, bytes):
-            reference = decode_image(reference, "the reference")
-        if isinstance(reference, Golden):
-            return reference
-        return self.bundle.preprocessing.golden(checked_array(reference, "the reference"))
+        return self._prepared(self._taken(reference))
 
     def inspect(self, image: Picture, reference: Reference = None) -> Result:
         """One image, on all cores."""
-        return self._inspect((image, reference), alone=True)
+        return self._inspect(self._take(image, reference, copy=False), alone=True)
 
     def inspect_all(self, pairs: Iterable[tuple[Picture, Reference]]) -> Iterator[Result]:
-        """In order. While one image is decoded, others are in the network or being merged."""
+        """In order, each as soon as it is ready. `pairs` is read on a thread of its own.
+
+        While one image is decoded, others are in the network or being merged.
+        """
+
+        def take(image: Picture, reference: Reference) -> Pair | Result:
+            pair = self._take(image, reference, copy=True)
+            # A panel's file is not held in memory, so the camera must wait until it has been read.
+            if not isinstance(pair, Result) and pair[0].is_panel_file:
+                return self._inspect(pair, alone=True)
+            return pair
+
         self._network(1)
-        return in_parallel(self._inspect, pairs)
+        return in_parallel(self._inspect, (take(*pair) for pair in pairs))
 
     def undecided(self, reason: str) -> Result:
-        return self._result(Findings(joined([]), reason), None)
+        return self._result(Findings(joined([]), reason))
 
-    def _inspect(self, pair: tuple[Picture, Reference], alone: bool = False) -> Result:
-        (image, reference), digest = pair, None
+    def _take(self, image: Picture, reference: Reference, copy: bool) -> Pair | Result:
         try:
-            with contextlib.ExitStack() as turn:
-                if isinstance(image, str | Path):
-                    image = Path(image)
-                    if file_size(image) > PANEL_PIXELS:
-                        alone = turn.enter_context(self._panels)
-                        digest, pixels = file_digest(image), read_image(image)
-                    else:  # read once, so that the digest is surely of what was inspected
-                        digest = hashlib.sha256(content := image.read_bytes()).hexdigest()
-                        pixels = decode_image(content, image)
-                elif isinstance(image, bytes):
-                    digest = hashlib.sha256(image).hexdigest()
-                    pixels = decode_image(image, "the image")
-                else:
-                    pixels = checked_array(image, "the image")
-                    digest = hashlib.sha256(pixels.data).hexdigest()
-                return self._result(self._examine(pixels, self.golden(reference), alone), digest)
+            return Snapshot(image, "the image", copy), self._taken(reference, copy)
+        except (InputError, OSError) as error:
+            return self.undecided(str(error))
+
+    def _taken(self, reference: Reference, copy: bool = True) -> Snapshot | Path | Golden | None:
+        if reference is None or not self.bundle.preprocessing.reference:
+            return None
+        if isinstance(reference, str | Path):
+            return Path(reference)
+        if isinstance(reference, Golden):
+            return reference
+        return Snapshot(reference, "the reference", copy)
+
+    def _prepared(self, reference: Snapshot | Path | Golden | None) -> Golden | None:
+        if isinstance(reference, Snapshot):
+            return self._goldens.prepare(reference)
+        return self._goldens(reference) if isinstance(reference, Path) else reference
+
+    def _inspect(self, pair: Pair | Result, alone: bool = False) -> Result:
+        if isinstance(pair, Result):
+            return pair
+        (image, reference), ours, theirs = pair, UNKNOWN, UNKNOWN
+        try:
+            # Panels take turns, to bound the memory.
+            with self._panels if image.is_panel_file else contextlib.nullcontext():
+                ours = image.identify()
+                golden = self._prepared(reference)
+                theirs = golden.origin if golden else UNKNOWN
+                if ours.file and ours.file == theirs.file:
+                    raise InputError("the image is its own reference, so no difference can show")
+                pixels = image.decode(self.bundle.preprocessing.bit_depths)
+                findings = self._examine(pixels, golden, alone)
         except (InputError, OSError) as error:  # it must not stop the line, and must not pass
-            return self._result(Findings(joined([]), str(error)), digest)
+            findings = Findings(joined([]), str(error))
+        return self._result(findings, ours, theirs)
 
     def _examine(self, pixels: np.ndarray, golden: Golden | None, alone: bool) -> Findings:
         """All cores share out an image's tiles; or, if it has only one, that tile's layers."""
@@ -117,18 +143,31 @@ class Inspector:
         tiled = max(pixels.shape[:2]) * steps.scale > steps.tile and not steps.long_side
         network = self._network(core_count() if alone and not tiled else 1)
         each = in_parallel if alone and tiled else map
-        return examine(network, steps, pixels, golden, self.bundle.limits, each, self.aligned)
+        return examine(network, steps, pixels, golden, self.limits, each, self.aligned)
 
-    def _result(self, findings: Findings, digest: str | None) -> Result:
+    def _result(
+        self, findings: Findings, image: Origin = UNKNOWN, reference: Origin = UNKNOWN
+    ) -> Result:
         thresholds, candidates = np.array(list(self.thresholds.values())), findings.candidates
-        verdict, found, reason = judge(findings, thresholds)
+        classes = self.bundle.classes
+        good = map(classes.index, self.bundle.good_classes)
+        verdict, found, reason = judge(findings, thresholds, good)
         if self.every_class:
             found = candidates.select(candidates.scores >= thresholds[0])
         rows = found.boxes.astype(float).round(2).tolist(), found.scores.tolist(), found.labels
         defects = [
-            Defect(self.bundle.classes[label], round(score, 4), box)
+            Defect(classes[label], round(score, 4), box)
             for box, score, label in zip(*rows, strict=True)
         ]
         return Result(
-            verdict, reason, defects, digest, self.identity, self.version, self.thresholds
+            verdict,
+            reason,
+            defects,
+            image.sha256,
+            self.identity,
+            self.version,
+            self.thresholds,
+            reference.path,
+            reference.sha256,
+            datetime.now(UTC).isoformat(timespec="milliseconds"),
         )

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 LEAST_SCORE = 0.001
+LOWEST_THRESHOLD = 0.05  # below this, a line would drown in false calls for the sake of one defect
 SAME_DEFECT_IOU = 0.5
 MOST_CANDIDATES = 5000  # in a tile
 VOTED_AT_ONCE = 64  # survivors, so that their overlaps stay in the processor's cache
@@ -16,9 +17,10 @@ class Detections(NamedTuple):
     scores: np.ndarray  # (K,)
     labels: np.ndarray  # (K,)
     cut_at: float = 0.0  # the best score that MOST_CANDIDATES left out, 0 if it left out none
+    beyond_edge: float = 0.0  # the best score of a box that reaches in from outside the image
 
     def select(self, which: np.ndarray) -> "Detections":
-        return Detections(self.boxes[which], self.scores[which], self.labels[which], self.cut_at)
+        return Detections(self.boxes[which], self.scores[which], self.labels[which], *self[3:])
 
 
 def joined(parts: list[Detections]) -> Detections:
@@ -28,6 +30,7 @@ def joined(parts: list[Detections]) -> Detections:
         np.concatenate([np.zeros(0, np.float32), *(part.scores for part in parts)]),
         np.concatenate([np.zeros(0, np.int64), *(part.labels for part in parts)]),
         max((part.cut_at for part in parts), default=0.0),
+        max((part.beyond_edge for part in parts), default=0.0),
     )
     return whole.select(np.argsort(-whole.scores, kind="stable"))
 
@@ -58,12 +61,15 @@ def merge(boxes: np.ndarray, scores: np.ndarray) -> Detections:
     Each survivor moves to the score-weighted mean of the candidates that it overlaps.
     """
     places = np.flatnonzero(scores >= LEAST_SCORE)
+    # pcb-lite's boxes can be inside out. A faint one is noise, but a sure one must not be lost.
     corners = boxes[places // scores.shape[1]]
-    places = places[(corners[:, 2:] >= corners[:, :2]).all(1)]  # pcb-lite's can be inside out
+    upright = (corners[:, 2:] >= corners[:, :2]).all(1)
+    places = places[upright | (scores.take(places) >= LOWEST_THRESHOLD)]
     places = places[np.argsort(-scores.take(places), kind="stable")]
     cut_at = float(scores.take(places[MOST_CANDIDATES:]).max(initial=0))
     rows, labels = np.divmod(places[:MOST_CANDIDATES], scores.shape[1])
-    candidates, weights = boxes[rows], scores[rows, labels]
+    candidates = np.sort(boxes[rows].reshape(-1, 2, 2), 1).reshape(-1, 4)
+    weights = scores[rows, labels]
     kept = survivors(candidates, weights, labels)
     voted = np.empty((len(kept), 4), np.float32)
     for first in range(0, len(kept), VOTED_AT_ONCE):

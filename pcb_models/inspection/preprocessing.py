@@ -1,7 +1,9 @@
 """From an image and its reference to the planes that a network reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,16 +11,25 @@ import numpy as np
 from pcb_models.config import plane_count
 from pcb_models.inspection.alignment import IDENTITY, PANEL_SIDE, find_warp, lies_on, moved, pyramid
 from pcb_models.inspection.bending import SHRINK, bent_places, shrunk
-from pcb_models.inspection.images import as_colour, as_grey, check_size, resized
+from pcb_models.inspection.images import (
+    BIT_DEPTHS,
+    as_colour,
+    as_grey,
+    check_size,
+    read_image,
+    resized,
+)
 from pcb_models.inspection.lighting import Lighting, fit_lighting
+from pcb_models.inspection.pictures import UNKNOWN, Origin
 from pcb_models.inspection.quality import quality
+from pcb_models.inspection.tiling import Padding
 
 
 class Golden:
     """A reference at the model's scale, with all that can be worked out once."""
 
-    def __init__(self, pixels: np.ndarray) -> None:
-        self.pixels = pixels
+    def __init__(self, pixels: np.ndarray, origin: Origin) -> None:
+        self.pixels, self.origin = pixels, origin
 
     @cached_property
     def levels(self) -> list[np.ndarray]:
@@ -89,9 +100,18 @@ class Preprocessing:
     long_side: int | None = None  # if set, every image is resized to this instead
     tile: int = 640
     overlap: int = 128
+    bit_depths: tuple[int, ...] = BIT_DEPTHS  # of 16-bit files; one, if the data had such files
+    padding: Padding = "edge"  # up to a multiple of 32
 
-    def golden(self, reference: np.ndarray) -> Golden:
-        return Golden(self.converted(reference))
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Preprocessing":
+        return replace(cls(**content), bit_depths=tuple(content["bit_depths"]))
+
+    def read(self, path: Path) -> np.ndarray:
+        return read_image(path, self.bit_depths)
+
+    def golden(self, reference: np.ndarray, origin: Origin = UNKNOWN) -> Golden:
+        return Golden(self.converted(reference), origin)
 
     def prepare(self, image: np.ndarray, golden: Golden | None, aligned: bool = False) -> Planes:
         assert golden or not self.reference, "this model needs a reference"
@@ -118,3 +138,9 @@ class Preprocessing:
         size = f"long side {self.long_side} px" if self.long_side else f"scale {self.scale:g}"
         reference = "with references" if self.reference else "no references"
         return f"{'colour' if self.colour else 'grey'}, {reference}, {size}"
+
+
+def to_version_2(content: dict[str, Any]) -> dict[str, Any]:
+    """A migration for a format with a `preprocessing`. It spells out what version 1 always did."""
+    added = {"bit_depths": [8, 12, 16], "padding": "edge"}
+    return content | {"preprocessing": content["preprocessing"] | added}

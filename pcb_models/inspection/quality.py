@@ -47,6 +47,8 @@ def _slopes(lines: np.ndarray) -> tuple[float, float, float]:
 class Limits:
     most_blur: float = math.inf
     least_contrast: float = BLANK
+    most_softness: float | None = None  # of any one patch, where there is no reference
+    partial_views: bool = False  # an image may show only a part of its reference
 
     @classmethod
     def beyond(cls, usual: Sequence[Quality]) -> "Limits":

@@ -45,10 +45,11 @@ class References:
             self.by_stem[name_key(file.stem)].append(file)
 
     def find(self, image: Path) -> Path | None:
-        """For A_1_test.jpg: A_1_temp, else A_1_test, else the board's: A_1, then A."""
+        """For A_1_test.jpg: A_1_temp, else A_1_test, else the board's: A_1, A, then A_temp."""
         stem = name_key(image.stem)
         boards = [stem[: mark.start()] for mark in re.finditer(r"[_\-. ]", stem)]
-        for name in (stem.removesuffix("_test") + TWIN, stem, *reversed(boards)):
+        names = [name for board in reversed(boards) for name in (board, board + TWIN)]
+        for name in (stem.removesuffix("_test") + TWIN, stem, *names):
             # An image compared with itself would show no difference, and pass.
             if others := [file for file in self.by_stem.get(name, []) if file != image]:
                 return nearest(others, image)

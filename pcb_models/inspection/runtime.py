@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, Literal, TypeVar
 
 import cv2
@@ -26,19 +27,38 @@ def core_count() -> int:
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Results in order, one item per core; only a few wait in memory at a time."""
+    """Results in order, one item per core; only a few wait in memory at a time.
+
+    A thread takes the items, so that a result is given while a slow source, such as a camera,
+    still waits for its next one. An error of the source follows the results before it.
+    """
     cores, threads = core_count(), cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        with ThreadPoolExecutor(cores) as pool:
-            waiting: deque[Future[R]] = deque()
+    pool, results = ThreadPoolExecutor(cores), SimpleQueue[Future[R] | BaseException | None]()
+    room, closed = threading.Semaphore(2 * cores), threading.Event()
+
+    def feed() -> None:
+        try:
             for item in items:
-                waiting.append(pool.submit(work, item))
-                if len(waiting) > 2 * cores:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
+                results.put(pool.submit(work, item))
+                room.acquire()
+                if closed.is_set():
+                    break
+            results.put(None)
+        except BaseException as error:
+            results.put(error)
+
+    cv2.setNumThreads(1)
+    threading.Thread(target=feed, daemon=True).start()
+    try:
+        while (result := results.get()) is not None:
+            if isinstance(result, BaseException):
+                raise result
+            yield result.result()
+            room.release()
     finally:
+        closed.set()
+        room.release()
+        pool.shutdown(cancel_futures=True)
         cv2.setNumThreads(threads)
 
 
@@ -50,7 +70,7 @@ def onnx_network(model: Path | bytes, threads: int) -> Network:
     # Imported here because training uses this package on machines without a runtime.
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # for a program that imported it before us
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -64,7 +84,6 @@ def onnx_network(model: Path | bytes, threads: int) -> Network:
 
 
 def import_openvino() -> Any:
-    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     try:
         import openvino
     except ImportError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from itertools import pairwise, product
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from pcb_models.inspection.merging import Detections, joined, merge, survivors
 # Bytes (1, H, W, planes) to boxes (1, P, 4) and class probabilities (1, P, classes).
 Network = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Each = Callable[..., Iterable[Any]]  # `map`, or its like on several threads
+Padding = Literal["edge", "symmetric"]
 Span = tuple[slice, int, int]
 
 SEAM = 8  # pixels on each side of a seam in which both tiles may report a centre
@@ -26,14 +27,19 @@ class Windows(Protocol):
     def __getitem__(self, window: tuple[slice, slice], /) -> np.ndarray: ...
 
 
-def pad_to(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Extends (H, W, planes) below and to the right by its last row and column."""
+def pad_to(pixels: np.ndarray, height: int, width: int, mode: Padding = "edge") -> np.ndarray:
+    """Extends (H, W, planes) below and to the right: by its last row and column, or mirrored."""
     below, right = height - pixels.shape[0], width - pixels.shape[1]
-    return np.pad(pixels, ((0, below), (0, right), (0, 0)), "edge") if below or right else pixels
+    return np.pad(pixels, ((0, below), (0, right), (0, 0)), mode) if below or right else pixels
 
 
 def detect(
-    network: Network, pixels: Windows, tile: int, overlap: int, each: Each = map
+    network: Network,
+    pixels: Windows,
+    tile: int,
+    overlap: int,
+    each: Each = map,
+    padding: Padding = "edge",
 ) -> Detections:
     """The detections in (H, W, planes)."""
     height, width = pixels.shape[:2]
@@ -41,17 +47,25 @@ def detect(
     def in_tile(spans: tuple[Span, Span]) -> Detections:
         rows, columns = spans[0][0], spans[1][0]
         window = pixels[rows, columns]
-        window = pad_to(window, padded(window.shape[0]), padded(window.shape[1]))
+        window = pad_to(window, padded(window.shape[0]), padded(window.shape[1]), padding)
         boxes, scores = network(np.ascontiguousarray(window[None]))
-        return merge(boxes[0] + np.array([columns.start, rows.start] * 2, np.float32), scores[0])
+        found = merge(boxes[0] + np.array([columns.start, rows.start] * 2, np.float32), scores[0])
+        return _in_image(found, width, height)
 
     tiles = list(product(_spans(height, tile, overlap), _spans(width, tile, overlap)))
-    if tiles[1:]:
-        found = _stitched(tiles, each(in_tile, tiles))
-    else:
-        found = in_tile(tiles[0])
-        found = found.select(_depths(found, tiles[0]) >= 0)  # not in the padding
-    return found._replace(boxes=found.boxes.clip(0, np.array([width, height] * 2, np.float32)))
+    return _stitched(tiles, each(in_tile, tiles)) if tiles[1:] else in_tile(tiles[0])
+
+
+def _in_image(found: Detections, width: int, height: int) -> Detections:
+    """A box that is centred in the padding is dropped, but may be of a defect on the edge."""
+    near, far = found.boxes[:, :2], found.boxes[:, 2:]
+    centres = (near + far) / 2
+    centred = np.minimum((width, height) - centres, centres).min(1) >= 0
+    reaches = np.minimum((width, height) - near, far).min(1) > 0
+    beyond_edge = float(found.scores[reaches & ~centred].max(initial=0))
+    found = found.select(centred)
+    boxes = found.boxes.clip(0, np.array([width, height] * 2, np.float32))
+    return found._replace(boxes=boxes, beyond_edge=beyond_edge)
 
 
 def _stitched(tiles: list[tuple[Span, Span]], parts: Iterable[Detections]) -> Detections:

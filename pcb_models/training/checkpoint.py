@@ -2,15 +2,14 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from pcb_models.formats import versioned
+from pcb_models.formats import Format
 
-FORMAT = 1
+FORMAT = Format()
 
 
 @dataclass
@@ -34,7 +33,7 @@ def save_checkpoint(
     for number, optimiser in enumerate(optimisers):
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser{number}/{index}/{key}": value for key, value in state.items()}
-    text = bytearray(json.dumps({"format": FORMAT} | asdict(progress)).encode())
+    text = bytearray(json.dumps(FORMAT.stamped(asdict(progress))).encode())
     return packed(tensors | {"progress": torch.frombuffer(text, dtype=torch.uint8)})
 
 
@@ -47,7 +46,7 @@ def load_checkpoint(
 ) -> Progress:
     tensors = safetensors.torch.load(content)
     text = tensors["progress"].numpy().tobytes()
-    progress = Progress(**versioned(json.loads(text), FORMAT, Path("checkpoint")))
+    progress = Progress(**FORMAT.migrated(json.loads(text), "checkpoint"))
     models.load_state_dict(_part(tensors, "models/"))
     for number, optimiser in enumerate(optimisers):
         weights = [weight for group in optimiser.param_groups for weight in group["params"]]

@@ -71,7 +71,7 @@ class Trainer:
 
     def run(self, checkpoint_seconds: float = np.inf) -> Iterator[Report]:
         """Trains to the end, from wherever `resume` left it."""
-        recipe, progress = self.recipe, self.progress
+        progress = self.progress
         started, saved = time.perf_counter() - progress.seconds, progress.seconds
         losses = []
         while not self.finished:
@@ -79,7 +79,7 @@ class Trainer:
             progress.step += 1
             if "average" in self.models:
                 update_average(self.models["average"], self.model, progress.step)
-            validate = recipe.validates_after(progress.step)
+            validate = self._validates_after(progress.step)
             if progress.step % REPORT_EVERY and not validate:
                 continue
             # Summed over the ranks, so that they all stop, and all save, at the same step.
@@ -103,15 +103,21 @@ class Trainer:
         """The ranks share out the images, and all get the first rank's scores."""
         if self.validation is None:
             return {}
-        examples, preprocessing, score = self.validation
+        examples, steps, score = self.validation
         network = as_network(fused(model), self.hardware.autocast)
         found = ranks.gathered(
             [
-                detect(network, examples[i].pixels, preprocessing.tile, preprocessing.overlap)
+                detect(
+                    network, examples[i].pixels, steps.tile, steps.overlap, padding=steps.padding
+                )
                 for i in ranks.own_share(len(examples))
             ]
         )
         return ranks.from_first(lambda: score(found))
+
+    def _validates_after(self, step: int) -> bool:
+        count, steps = self.recipe.validations, self.recipe.steps
+        return step * count // steps > (step - 1) * count // steps
 
     def _finite(self) -> bool:
         total = torch.stack([t.float().sum() for t in self.model.state_dict().values()]).sum()

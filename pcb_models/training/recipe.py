@@ -15,7 +15,7 @@ FAST_PIXELS = 24 * 96 * 96  # a step
 GPU_PIXELS = 288 * 96 * 96  # with fewer, a large GPU idles between small kernels
 GPU_EPOCHS = 7
 FEWEST_CROPS = 16
-USUAL_STEPS, LITE_STEPS = 1700, 12_000
+FAST_STEPS, LITE_STEPS, PAPER_STEPS = 2200, 12_000, 1700
 LONG_RUN, MOST_PLAIN_STEPS = 5000, 3000
 
 
@@ -38,9 +38,6 @@ class Recipe:
     class_weight: float = 1  # multiplies the head's own gain on the class loss
     patience: int | None = None  # validations in a row below the best that end the run
 
-    def validates_after(self, step: int) -> bool:
-        return step * self.validations // self.steps > (step - 1) * self.validations // self.steps
-
 
 @dataclass(frozen=True)
 class Choices:
@@ -56,7 +53,7 @@ class Choices:
     validations: int | None = None
     patience: int | None = None
 
-    def length(self, epoch: float, usual: int = USUAL_STEPS) -> int:
+    def length(self, epoch: float, usual: int) -> int:
         """In steps, given those of an epoch."""
         return math.ceil(self.epochs * epoch) if self.epochs else self.steps or usual
 
@@ -74,7 +71,7 @@ def fast_recipe(
     labels = np.concatenate([example.labels for example in examples])
     crop = chosen.crop or choose_crop(boxes, labels, longest)
     lite = design.backbone == "lite"
-    usual, rate, adam_share = (LITE_STEPS, 0.02, 0.15) if lite else (USUAL_STEPS, 0.01, 0.3)
+    usual, rate, adam_share = (LITE_STEPS, 0.02, 0.15) if lite else (FAST_STEPS, 0.01, 0.3)
     fills_gpu = gpu and not chosen.epochs
     batch = chosen.batch or _fast_batch(crop, len(boxes) / (chosen.steps or usual), fills_gpu)
     steps = chosen.length(len(boxes) / batch, usual)
@@ -109,7 +106,7 @@ def paper_recipe(examples: list[Example], chosen: Choices, design: Architecture)
     """YOLO-UMS's on the YOLO11 family, YOLO-DHGC's on the anchor-based models."""
     batch = chosen.batch or 64
     epoch = len(examples) / batch
-    steps = chosen.length(epoch)
+    steps = chosen.length(epoch, PAPER_STEPS)
     pass_size = min(batch, 16) if design.anchor_based else batch
     return Recipe(
         "paper",

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcb_models.formats import read_versioned
+from pcb_models.formats import Format
 
-FORMAT = 1
+FORMAT = Format()
 SHARD_BYTES = 2**28
 
 
@@ -36,7 +36,7 @@ def write_shards(folder: Path, examples: Iterable[Example]) -> str:
         place = {"file": name, "offset": offset, "shape": pixels.shape, "painted": painted}
         index.append(place | {"boxes": boxes.tolist(), "labels": labels.tolist()})
         offset += pixels.size
-    text = json.dumps({"format": FORMAT, "images": index})
+    text = json.dumps(FORMAT.stamped({"images": index}))
     (folder / "index.json").write_text(text)
     digest.update(text.encode())
     return digest.hexdigest()
@@ -44,7 +44,7 @@ def write_shards(folder: Path, examples: Iterable[Example]) -> str:
 
 def read_shards(folder: Path, pixels: bool = True) -> list[Example]:
     """Without `pixels` only the index is needed, and each image is black and takes no memory."""
-    index = read_versioned(folder / "index.json", FORMAT)["images"]
+    index = FORMAT.read(folder / "index.json")["images"]
     names = {entry["file"] for entry in index if pixels}
     files = {name: np.memmap(folder / name, mode="r") for name in names}
     return [

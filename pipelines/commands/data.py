@@ -97,7 +97,7 @@ def add(workspace: Workspace, sources: list[Path]) -> None:
         ours = [image for image in dataset.images if Path(image.source).is_relative_to(target)]
         if not ours:
             raise InputError(f"{sources[0]}: holds no labels; 'pcb review' takes unlabelled images")
-        versioned.add(sample=False)
+        versioned.add()
     except BaseException:
         shutil.rmtree(target, ignore_errors=True)
         raise

@@ -5,21 +5,21 @@ import os
 import pkgutil
 import shutil
 import signal
-import tempfile
 import typing
 from pathlib import Path
 
 from pcb_models.errors import InputError
-from pcb_models.formats import versioned
+from pcb_models.formats import Format
 from pipelines.commands.workspaces import dvc, run
 from pipelines.evaluation.plots import PLOTS
+from pipelines.scratch import scratch_folder
 from pipelines.services.storage import Bucket
 from pipelines.services.versioning import s3_remote, shared_secrets
 from pipelines.training.lineage import COMMIT_VARIABLE
 from pipelines.training.sites import RUNS
 from pipelines.workspace import Workspace
 
-FORMAT = 1
+FORMAT = Format()
 REPORTS = ["reports/metrics.json", *(f"reports/plots/{name}.json" for name in PLOTS)]
 HANDED_BACK = ["data.dvc", "dvc.lock", "splits.json", *REPORTS]
 ATTEMPTS = 3
@@ -50,15 +50,15 @@ def job(commit: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # how Ray stops a job
     os.environ[COMMIT_VARIABLE] = commit
     # Jobs with equal files share their upload's folder, so this one works on a copy.
-    with tempfile.TemporaryDirectory(prefix="pcb-job-") as folder:
-        workspace = Workspace.at(Path(shutil.copytree(".", folder, dirs_exist_ok=True)))
+    with scratch_folder(prefix="pcb-job-") as scratch:
+        workspace = Workspace.at(shutil.copytree(".", scratch / "workspace"))
         (workspace.root / ".dvc/config.local").write_text("[core]\nno_scm = true\n")
         bucket = Bucket(s3_remote(workspace), RUNS)
         # Nobody is there to start it again after a stage was killed.
         if all(run(workspace, None) or dvc(workspace, "push") for _ in range(ATTEMPTS)):
             raise InputError(f"the pipeline failed {ATTEMPTS} times")
         files = {file: (workspace.root / file).read_text() for file in HANDED_BACK}
-        bucket.write(f"jobs/{name}.json", json.dumps({"format": FORMAT} | files).encode())
+        bucket.write(f"jobs/{name}.json", json.dumps(FORMAT.stamped(files)).encode())
     print(f"\nTo take the results: pcb fetch {name} && dvc pull")
 
 
@@ -66,7 +66,7 @@ def fetch(workspace: Workspace, name: str) -> None:
     bucket, key = Bucket(s3_remote(workspace), RUNS, patient=False), f"jobs/{name}.json"
     if (content := bucket.read(key)) is None:
         raise InputError(f"job {name} has not succeeded; see 'ray job status {name}'")
-    files = versioned(json.loads(content), FORMAT, Path(key))
+    files = FORMAT.migrated(json.loads(content), key)
     # The pointer may be all that leads to data added since.
     if files["data.dvc"] != (workspace.root / "data.dvc").read_text():
         raise InputError(f"data.dvc is not the one that job {name} ran on; check that one out")

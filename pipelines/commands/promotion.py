@@ -1,15 +1,20 @@
-"""`pcb promote`, `pcb rollback` and `pcb history`."""
+"""`pcb promote`, `pcb rollback`, `pcb adopt` and `pcb history`."""
 
 import json
+import shutil
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
 from pcb_models.errors import InputError
+from pcb_models.inspection.bundle import CARD, Bundle
 from pipelines.params import load_params
-from pipelines.promotion.champion import Champion, current
+from pipelines.promotion.champion import ADOPTED, Champion, current
 from pipelines.promotion.history import Event, predecessors
+from pipelines.promotion.release import NAMES
+from pipelines.scratch import scratch_folder
 from pipelines.services.registry import Damaged, Registry
+from pipelines.services.tracking import Run
 from pipelines.workspace import Workspace
 
 
@@ -49,6 +54,30 @@ def _is_whole(registry: Registry, number: int) -> bool:
         print(f"note: passed over: {error}")
         return False
     return True
+
+
+def adopt(workspace: Workspace) -> None:
+    """Registers the bundle in release/. It becomes the champion if the registry has none."""
+    champion, bundle = Champion(registry := _registry(workspace)), Bundle.read(workspace.release)
+    with scratch_folder(workspace.state) as scratch:
+        (folder := scratch / "bundle").mkdir()
+        for name in NAMES.intersection([CARD, *bundle.digests]):
+            shutil.copyfile(workspace.release / name, folder / name)
+        run = Run(workspace, bundle.lineage["run"], bundle.name)
+        version = registry.add(folder, None, run, bundle.lineage, bundle.name)
+    run.set_status("FINISHED")
+    registry.sign(version)
+    registry.tag(version, **{ADOPTED: "true"})
+    seen, number = champion.history(), version.number
+    if current(seen) is None:
+        champion.move(seen, "adopted", number, f"found in {workspace.release.name}/")
+    if (holder := current(champion.history())) == number:
+        champion.release()
+        print(f"{workspace.release} is version {number} of {registry.name}, and its champion")
+    else:
+        print(f"{workspace.release} is kept as version {number} of {registry.name}.")
+        print(f"The next run puts the champion, version {holder}, in its place.")
+        print(f"To judge it against that one: pcb promote {number}")
 
 
 def history(workspace: Workspace, as_json: bool) -> str:

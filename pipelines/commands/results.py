@@ -9,6 +9,7 @@ from pcb_models.formats import read_json
 from pcb_models.inspection.bundle import Bundle
 from pcb_models.inspection.inspector import Result
 from pcb_models.inspection.references import nearest
+from pcb_models.inspection.verdicts import VERDICTS
 
 Results = dict[Path, Result]
 
@@ -18,18 +19,20 @@ def as_json(results: Results) -> str:
     return json.dumps(rows, indent=1)
 
 
-def as_table(results: Results) -> str:
-    lines = []
+def as_table(results: Results, references: list[Path]) -> str:
+    """`references` lay among the images, and have no verdict."""
+    lines = [f"served as a reference: {file}" for file in references]
     for image, result in results.items():
         reason = f"  ({result.reason})" if result.reason else ""
-        lines.append(f"{result.verdict:<7}{(result.sha256 or '')[:12]:<13}{image}{reason}")
+        against = f" against {result.reference}" if result.reference else ""
+        lines.append(f"{result.verdict:<7}{(result.sha256 or '')[:12]:<13}{image}{against}{reason}")
         for label, score, box in result.detections:
             corners = " ".join(f"{corner:5.0f}" for corner in box)
             lines.append(f"{'':9}{label:<16} {score:.2f}  {corners}")
     counts = Counter(result.verdict for result in results.values())
     thresholds = ", ".join(f"{name} {value:g}" for name, value in result.thresholds.items())
     lines.append(f"model {result.version or result.model}; thresholds {thresholds}")
-    return "\n".join([*lines, ", ".join(f"{counts[v]} {v}" for v in ("pass", "review", "reject"))])
+    return "\n".join([*lines, ", ".join(f"{counts[v]} {v}" for v in VERDICTS)])
 
 
 def as_coco(results: Results, bundle: Bundle, ids_from: Path | None) -> list[dict[str, object]]:
@@ -37,7 +40,9 @@ def as_coco(results: Results, bundle: Bundle, ids_from: Path | None) -> list[dic
     categories = dict(zip(bundle.classes, bundle.category_ids, strict=True))
     ids: dict[Path, object] = {image: number for number, image in enumerate(results, 1)}
     if ids_from:
-        ids, categories = _ids(ids_from, list(results), categories)
+        # An image without a box needs no id, so one that the file does not list does no harm.
+        boxed = [image for image, result in results.items() if result.detections]
+        ids, categories = _ids(ids_from, boxed, categories)
     return [
         {
             "image_id": ids[image],

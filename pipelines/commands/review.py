@@ -7,10 +7,12 @@ from pcb_models.errors import InputError
 from pcb_models.formats import file_digest
 from pcb_models.inspection.bundle import Bundle
 from pcb_models.inspection.examining import Goldens, examine
-from pcb_models.inspection.images import is_image, list_files, read_image
+from pcb_models.inspection.images import is_image, list_files
+from pcb_models.inspection.quality import Limits
 from pcb_models.inspection.references import References, is_reference
 from pcb_models.inspection.runtime import in_parallel, load_network
-from pipelines.commands.predict import bundle_folder, find_images, pairing
+from pipelines.commands.predict import bundle_folder
+from pipelines.commands.selection import select
 from pipelines.datasets.manifest import read_manifest
 from pipelines.datasets.model import Box, Dataset
 from pipelines.evaluation.running import Exam
@@ -19,6 +21,7 @@ from pipelines.review.ranking import Doubt, label_doubt, uncertainty
 from pipelines.workspace import Workspace
 
 LEAST_DOUBT = 0.2
+PARTS_TOO = Limits(partial_views=True)  # a part of a board is worth labelling
 
 
 class Reviewer:
@@ -50,8 +53,10 @@ class Reviewer:
     def unlabelled(self, pair: tuple[Path, Path | None]) -> Item | None:
         file, reference = pair
         try:
-            pixels = read_image(file)
-            found, problem = examine(self.network, self.steps, pixels, self.goldens(reference))
+            pixels = self.steps.read(file)
+            found, problem, *_ = examine(
+                self.network, self.steps, pixels, self.goldens(reference), PARTS_TOO
+            )
         except InputError as error:
             print(f"note: left out: {error}")
             return None
@@ -115,13 +120,20 @@ def _unlabelled(
     inside = [workspace.data / name for name in dataset.unlabelled]
     listed = filter(is_image, list_files(workspace.data))
     goldens = References(f for f in listed if is_reference(f.relative_to(workspace.data)))
-    pair = pairing(reference, needed) if reference else goldens.find
+    selection = select(paths, reference, needed and reference is not None)
+    for file, problem in selection.problems.items():
+        print(f"note: left out: {file}: {problem}")
+    given = {f: r for f, r in selection.pairs.items() if f not in selection.problems}
     pairs, known = [], {image.sha256 for image in dataset.images}
-    for files, find in ((inside, goldens.find), (find_images(paths, reference), pair)):
-        for file in files:
-            if (digest := file_digest(file)) not in known:
-                known.add(digest)
-                pairs.append((file, find(file) if needed else None))
+    for file in (*inside, *given):
+        # A golden image is not worth labelling, whether it has served or not.
+        folders = (path for path in paths if path != file and file.is_relative_to(path))
+        if any(is_reference(file.relative_to(folder)) for folder in folders):
+            continue
+        if (digest := file_digest(file)) not in known:
+            known.add(digest)
+            own = given[file] if reference and file in given else needed and goldens.find(file)
+            pairs.append((file, own or None))
     return pairs
 
 

@@ -14,6 +14,7 @@ from pipelines.datasets.prepared import Prepared
 from pipelines.fingerprint import code_digest
 from pipelines.params import load_params, read_yaml
 from pipelines.services.ray_tasks import run_all
+from pipelines.services.storage import Folder
 from pipelines.services.tracking import Run, finished_run
 from pipelines.studies.definition import Trial, load_study
 from pipelines.studies.preparation import split_data, with_data
@@ -24,7 +25,7 @@ from pipelines.training.lineage import lineage
 from pipelines.training.record import Record
 from pipelines.training.request import Request
 from pipelines.training.sites import OnDisk
-from pipelines.training.starting import find_parent
+from pipelines.training.starting import Start, find_parent, seen_validation
 from pipelines.workspace import Workspace
 
 
@@ -32,6 +33,7 @@ class Planned(NamedTuple):
     trial: Trial
     job: Job
     workspace: Workspace  # with this trial's own folders
+    seen: set[str]  # the images that it is not scored on
 
     @property
     def result(self) -> Path:
@@ -42,7 +44,7 @@ def study(workspace: Workspace, path: Path) -> None:
     load_params(workspace.params)
     definition, trials = load_study(path, read_yaml(workspace.params))
     absolute = split_data(workspace)
-    plans = [_plan(with_data(absolute, trial.params), trial) for trial in trials]
+    plans = _plans(absolute, trials)
 
     identity = json_digest([path.stem, [str(plan.result.parent.name) for plan in plans]])[:16]
     parent = Run(workspace, identity, f"study {path.stem}")
@@ -62,27 +64,40 @@ def study(workspace: Workspace, path: Path) -> None:
             raise InputError(f"left out of the study: {'; '.join(failures)}")
 
 
-def _plan(workspace: Workspace, trial: Trial) -> Planned:
+def _plans(workspace: Workspace, trials: list[Trial]) -> list[Planned]:
+    """All trials are scored on the same images: those that no starting model has trained on."""
+    places = [with_data(workspace, trial.params) for trial in trials]
+    parents = [
+        find_parent(place, trial.params, Prepared.read(place.prepared), Folder(workspace.state))
+        for place, trial in zip(places, trials, strict=True)
+    ]
+    seen = set[str]().union(*(parent.trained_on for parent in parents))
+    starts = (parent.start for parent in parents)
+    return [_plan(*own, seen) for own in zip(places, trials, starts, strict=True)]
+
+
+def _plan(workspace: Workspace, trial: Trial, start: Start | None, seen: set[str]) -> Planned:
     """Folders are named by what they depend on, so studies share whatever they have in common."""
     store, manifest = workspace.state / "studies", file_digest(workspace.manifest)
     site = OnDisk(prepared=workspace.prepared, state=workspace.state)
     prepared = Prepared.read(workspace.prepared)
     origin = lineage(workspace, prepared.generated)
-    start = find_parent(workspace, trial.params, prepared, site.store()).start
-    request = Request(params=trial.params, site=site, lineage=origin, start=start)
+    left_out = seen_validation(workspace, prepared, seen)
+    request = Request(
+        params=trial.params, site=site, lineage=origin, start=start, left_out=left_out
+    )
     job = Job.plan(request, torch.cuda.is_available())
     settings = trial.params.model_dump(include={"export", "evaluate"})
-    scoring = [manifest, settings, code_digest(run_trial.__module__)]
-    folder = store / job.identity
-    scored = folder / json_digest([job.identity, scoring])[:16]
+    scoring = [manifest, sorted(seen), settings, code_digest(run_trial.__module__)]
+    scored = store / job.identity / json_digest([job.identity, scoring])[:16]
     own = dataclasses.replace(
         workspace,
-        trained=folder / "trained",
+        trained=scored / "trained",
         bundle=scored / "bundle",
         analysis=scored / "analysis.json",
         reports=scored,
     )
-    return Planned(trial, job, own)
+    return Planned(trial, job, own, seen)
 
 
 def _run(plans: list[Planned], parent: Run) -> list[str]:
@@ -103,7 +118,7 @@ def _run(plans: list[Planned], parent: Run) -> list[str]:
     for plan in plans:
         if plan.result.exists():
             log(plan)
-    calls = [partial(run_trial, p.workspace, p.job) for p in pending]
+    calls = [partial(run_trial, p.workspace, p.job, p.seen) for p in pending]
     failures = []
     with contextlib.closing(run_all(calls)) as ends:
         for index, error in ends:

@@ -1,12 +1,12 @@
 """`pcb synth`."""
 
 import shlex
-import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from pcb_models.errors import InputError
-from pcb_models.inspection.images import is_image, list_files, read_image
+from pcb_models.inspection.images import is_image, list_files, read_image, shared_depth
 from pcb_models.memory import keep_freed_memory
 from pipelines.datasets.model import CONTACT_SHEET, SIDES
 from pipelines.painting.painter import CLASSES
@@ -14,6 +14,7 @@ from pipelines.painting.sheet import write_sheet
 from pipelines.painting.styles import by_style, caption, find_styles
 from pipelines.painting.synthesis import USUAL_IMAGES, Synthesis
 from pipelines.painting.tones import UnclearError, parse_hint
+from pipelines.scratch import scratch_folder
 
 MOST_STYLES_SHOWN = 10
 
@@ -34,21 +35,21 @@ def synth(
         raise InputError(f"{out}: already exists and is not an empty folder")
     if out.resolve().is_relative_to(golden.resolve()):
         raise InputError(f"{out}: lies in {golden}, where it would pass for golden images")
+    read = partial(read_image, depths=shared_depth(files))
     try:
-        styles = find_styles(files, read_image, hint, trace_width)
+        styles = find_styles(files, read, hint, trace_width)
     except UnclearError as error:
         raise error.with_remedy("--copper") from None
     for alike in by_style(styles)[:MOST_STYLES_SHOWN]:
         print(caption(alike, styles[alike[0]]))
 
     target = out.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
-        folder, synthesis = Path(scratch, "new"), Synthesis(styles, names, seed, margin)
+    with scratch_folder(target.parent) as scratch:
+        folder, synthesis = Path(scratch, "new"), Synthesis(styles, names, seed, margin, read)
         dataset = synthesis.write(folder, images or max(USUAL_IMAGES, len(files)))
         if not all(any(image.boxes for image in dataset.on(side)) for side in SIDES):
             raise InputError(f"{golden}: has no place for a defect of {', '.join(names)}")
-        write_sheet(folder, dataset, styles)
+        write_sheet(folder, dataset, styles, read)
         folder.replace(target)
     counts = Counter(box.name for image in dataset.images for box in image.boxes)
     print(

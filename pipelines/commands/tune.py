@@ -13,9 +13,10 @@ from pipelines.studies.preparation import split_data, with_data
 from pipelines.studies.space import Values, draw_trials, nested, parse_space
 from pipelines.studies.tuning import Outcomes, Search, log_search, run_search, stored_at
 from pipelines.training.dispatch import Dispatcher
+from pipelines.training.job import run_key
 from pipelines.training.lineage import lineage
-from pipelines.training.request import Request, request_key
-from pipelines.training.starting import find_parent
+from pipelines.training.request import Request
+from pipelines.training.starting import find_parent, seen_validation
 from pipelines.workspace import Workspace
 
 PRESENT = "params.yaml as it is"
@@ -33,13 +34,22 @@ def tune(workspace: Workspace, ranges: list[str], count: int, seed: int) -> None
     workspace = split_data(workspace)
     dispatcher = Dispatcher(workspace)
     site, trials, keys = cache(dispatcher.site), {}, []
+    folders = {name: with_data(workspace, params).prepared for name, params in settings.items()}
+    parents = {
+        name: find_parent(workspace, params, Prepared.read(folders[name]), dispatcher.store)
+        for name, params in settings.items()
+    }
+    # All trials are compared on the same images.
+    seen = set[str]().union(*(parent.trained_on for parent in parents.values()))
     for name, params in settings.items():
-        folder = with_data(workspace, params).prepared
+        folder, start = folders[name], parents[name].start
         prepared = Prepared.read(folder)
-        start = find_parent(workspace, params, prepared, dispatcher.store).start
-        if (key := request_key(params, prepared, start)) not in keys:
+        left_out = seen_validation(workspace, prepared, seen)
+        if (key := run_key(params, folder, start, left_out)) not in keys:
             origin = lineage(workspace, prepared.generated)
-            trials[name] = Request(params=params, site=site(folder), lineage=origin, start=start)
+            trials[name] = Request(
+                params=params, site=site(folder), lineage=origin, start=start, left_out=left_out
+            )
             keys.append(key)
 
     search = Search(key=json_digest(keys)[:16], trials=trials)

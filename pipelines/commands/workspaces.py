@@ -1,5 +1,6 @@
 """`pcb init` and `pcb run`: a workspace, its data, and the pipeline."""
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -7,17 +8,18 @@ import signal
 import subprocess
 import sys
 import sysconfig
-import tempfile
 from pathlib import Path
 
 from pcb_models.errors import InputError
-from pcb_models.formats import read_json
+from pcb_models.formats import files_digest, read_json
 from pcb_models.inspection.images import list_files
+from pipelines.datasets.model import ADDED
 from pipelines.datasets.reading import read_dataset
 from pipelines.datasets.sample import write_sample
 from pipelines.evaluation.operating import as_sentences
 from pipelines.params import Params, load_params
-from pipelines.services.versioning import VersionedData
+from pipelines.scratch import scratch_folder
+from pipelines.services.versioning import State, VersionedData
 from pipelines.swap import replace_folder
 from pipelines.workspace import Workspace
 
@@ -42,19 +44,36 @@ def init(root: Path, data: Path | None) -> None:
     workspace = Workspace.at(root)
     if data:
         _check_source(data, workspace)
+    made = [folder for folder in (root, *root.parents) if not folder.exists()]
+    try:
+        _create(workspace, data)
+    except BaseException:
+        for entry in made[-1:] or root.iterdir():  # a half-made one would block the next try
+            shutil.rmtree(entry, ignore_errors=True)
+            if entry.is_file():
+                entry.unlink()
+        raise
+    print(f"Ready. To train: cd {shlex.quote(str(root))} && dvc repro")
+
+
+def _create(workspace: Workspace, data: Path | None) -> None:
+    root = workspace.root
     for name in TEMPLATE_FILES:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(TEMPLATE / name, root / name)
-    shutil.copytree(TEMPLATE / "studies", root / "studies")
-    subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
+    shutil.copytree(TEMPLATE / "studies", root / "studies", copy_function=shutil.copyfile)
+    _git(root, "init", "--quiet")
     link_command(workspace)
     _replace_data(workspace, data)
-    subprocess.run(["git", "add", "."], cwd=root, check=True)
-    # Without a configured author this fails, and leaves the first commit to the user.
-    subprocess.run(
-        ["git", "commit", "--message", "Start the workspace"], cwd=root, capture_output=True
-    )
-    print(f"Ready. To train: cd {shlex.quote(str(root))} && dvc repro")
+    _git(root, "add", ".")
+    with contextlib.suppress(InputError):  # without a configured author, the user commits
+        _git(root, "commit", "--message", "Start the workspace")
+
+
+def _git(root: Path, *arguments: str) -> None:
+    done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True)
+    if done.returncode:
+        raise InputError(f"{root}: git {arguments[0]}: {' '.join(done.stderr.split())}")
 
 
 def run(workspace: Workspace, data: Path | None) -> int:
@@ -88,24 +107,48 @@ def link_command(workspace: Workspace) -> None:
 
 
 def provide_data(workspace: Workspace, source: Path | None) -> None:
-    """Makes data/ the given folder, else what data.dvc names. Unversioned files are never lost."""
+    """Makes data/ the given folder, else what data.dvc names. A user's change is never undone."""
     versioned = VersionedData(workspace)
     state = versioned.state()
     if source and source.resolve() != workspace.data.resolve():
-        if state == "edited":
-            raise InputError(
-                f"{workspace.data}: has changes that DVC has not stored; "
-                "keep them with 'dvc add data', or move the folder away"
-            )
-        _check_source(source, workspace)
-        _replace_data(workspace, source)
+        _take_source(workspace, source, state)
     elif state == "edited" and not versioned.pointer.exists():
-        versioned.add(sample=False)
+        versioned.add()
     elif state in ("absent", "stale"):
+        if state == "stale":
+            print(f"data.dvc has changed since {workspace.data} did; checking that version out")
         if versioned.is_sample() or not versioned.pointer.exists():
             _replace_data(workspace, None)
         else:
             versioned.pull()
+
+
+def _take_source(workspace: Workspace, source: Path, state: State) -> None:
+    """Replaces data/ only if that loses nothing which was added or corrected there."""
+    _check_source(source, workspace)
+    data, began_as = workspace.data, VersionedData(workspace).source
+    if state != "absent":
+        if began_as is None:  # it did not come from a folder, or came before this was recorded
+            own = [file for file in list_files(data) if not file.is_relative_to(data / ADDED)]
+            began_as = files_digest(data, own)
+        if _digest(source) == began_as:
+            print(f"{data} is a copy of {source} already; any later changes to it stay")
+            return provide_data(workspace, None)
+        if state == "edited":
+            raise InputError(
+                f"{data}: has changes that DVC has not stored; "
+                "keep them with 'dvc add data', or move the folder away"
+            )
+        if _digest(data) != began_as:
+            raise InputError(
+                f"{data}: has additions or corrections that {source} would replace; to keep them, "
+                "use 'pcb data add', and to drop them, move the folder away first"
+            )
+    _replace_data(workspace, source)
+
+
+def _digest(folder: Path) -> str:
+    return files_digest(folder, list_files(folder))
 
 
 def check_apart(source: Path, workspace: Workspace) -> None:
@@ -134,8 +177,7 @@ def copy_files(source: Path, target: Path) -> None:
 
 def _replace_data(workspace: Workspace, source: Path | None) -> None:
     """With a copy of `source`, or with the sample."""
-    workspace.state.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=workspace.state) as scratch:
+    with scratch_folder(workspace.state) as scratch:
         new = Path(scratch, "data")
         if source is None:
             print("Generating the sample boards", flush=True)
@@ -144,7 +186,7 @@ def _replace_data(workspace: Workspace, source: Path | None) -> None:
             print(f"Copying {source} to {workspace.data}", flush=True)
             copy_files(source, new)
         replace_folder(new, workspace.data)
-    VersionedData(workspace).add(sample=source is None)
+    VersionedData(workspace).add(sample=source is None, source=_digest(workspace.data))
 
 
 def summary(workspace: Workspace) -> str:

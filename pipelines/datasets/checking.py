@@ -5,10 +5,17 @@ import math
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from pcb_models.inspection.images import decode_image, has_colour, open_bytes
+from pcb_models.inspection.images import (
+    as_rgb_bytes,
+    bit_depth,
+    decode_as_stored,
+    has_colour,
+    open_bytes,
+)
 from pcb_models.inspection.runtime import in_parallel
 from pipelines.datasets.likeness import find_boards, find_copies, thumbnail
 from pipelines.datasets.model import Box, Dataset, Image
@@ -17,28 +24,42 @@ from pipelines.datasets.problems import Problems
 ROUNDING = 0.01  # pixels by which a box may cross the edge unremarked
 
 
+class Facts(NamedTuple):
+    """What one file's pixels say."""
+
+    sha256: str
+    size: tuple[int, ...]
+    colour: bool
+    thumbnail: np.ndarray
+    bit_depth: int | None
+
+
 def check_images(root: Path, dataset: Dataset) -> None:
     """Decodes every image once, and fills in what its pixels say."""
     problems = dataset.problems
 
-    def look(name: str) -> tuple[str, tuple[str, tuple[int, ...], bool, np.ndarray] | None]:
+    def look(name: str) -> tuple[str, Facts | None]:
         with problems.noting("broken-image"):
             content = open_bytes(root / name)
-            pixels = decode_image(content, root / name)
+            depth = bit_depth(stored := decode_as_stored(content, root / name))
+            pixels = as_rgb_bytes(stored, root / name, [depth or 8])
             digest = hashlib.sha256(content).hexdigest()
-            return name, (digest, pixels.shape[1::-1], has_colour(pixels), thumbnail(pixels))
+            return name, Facts(
+                digest, pixels.shape[1::-1], has_colour(pixels), thumbnail(pixels), depth
+            )
         return name, None
 
     names = {name for image in dataset.images for name in (image.file, image.reference) if name}
     seen = {name: facts for name, facts in in_parallel(look, sorted(names)) if facts}
     dataset.images = [image for image in dataset.images if image.file in seen]
     for image in dataset.images:
-        image.sha256, size, image.colour, _ = seen[image.file]
-        image.reference_sha256 = seen[image.reference][0] if image.reference in seen else None
+        image.sha256, size, image.colour, *_ = seen[image.file]
+        image.reference_sha256 = seen[image.reference].sha256 if image.reference in seen else None
         _check_boxes(root, image, size, problems)
     _take_corrections(root, dataset)
+    _check_depths(root, dataset, {n: f.bit_depth for n, f in seen.items() if f.bit_depth})
 
-    thumbnails = np.array([seen[image.file][3] for image in dataset.images])
+    thumbnails = np.array([seen[image.file].thumbnail for image in dataset.images])
     for image, original in find_copies(root, dataset.images, thumbnails):
         problems.add("duplicate-image", f"{root / image.file}: is a copy of {original.file}")
     boards: dict[str, str] = {}  # by reference, which a later delivery may bring again
@@ -55,6 +76,20 @@ def check_images(root: Path, dataset: Dataset) -> None:
             problems.add(
                 "missing-reference", f"{root / image.file}: has no reference, unlike others"
             )
+
+
+def _check_depths(root: Path, dataset: Dataset, depths: dict[str, int]) -> None:
+    """One depth serves all 16-bit files. With its own, a dim frame would jump in brightness."""
+    if not depths:
+        return
+    deepest = max(depths, key=depths.__getitem__)
+    dataset.bit_depth = depths[deepest]
+    dark = [name for name, depth in depths.items() if depth <= depths[deepest] - 4]
+    for name in dark:
+        message = f"{root / name}: uses {depths[name]} bits, but {deepest} uses {depths[deepest]}"
+        dataset.problems.add(
+            "mixed-depths" if len(dark) > len(depths) / 10 else "dark-image", message
+        )
 
 
 def _check_boxes(root: Path, image: Image, size: tuple[int, ...], problems: Problems) -> None:

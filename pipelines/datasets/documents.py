@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
 from pydantic import TypeAdapter, ValidationError
+from yaml import safe_load
 
 from pcb_models.errors import InputError
 from pcb_models.formats import parse_json
@@ -60,7 +61,7 @@ def json(path: Path) -> Any:
 
 def yaml(path: Path) -> Any:
     _content(path, "YAML")
-    return read_yaml(path)
+    return read_yaml(path, safe_load)  # YAML 1.1, as the tools that write such files read them
 
 
 def xml(path: Path) -> Element:

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from pcb_models.formats import read_versioned, write_json
+from pcb_models.formats import Format, write_json
 from pipelines.datasets.model import Box, Dataset, Image
 
-FORMAT = 1
+FORMAT = Format(
+    lambda content: content | {"info": content["info"] | {"bit_depth": None}},
+)
 LEFT_OUT = ("file", "boxes", "source", "in_shares", "delivery")
 
 
@@ -28,17 +30,16 @@ def write_manifest(path: Path, dataset: Dataset) -> None:
                 }
             )
     content = {
-        "format": FORMAT,
-        "info": {"unlabelled": dataset.unlabelled},
+        "info": {"unlabelled": dataset.unlabelled, "bit_depth": dataset.bit_depth},
         "categories": [{"id": number, "name": name} for name, number in dataset.classes.items()],
         "images": images,
         "annotations": annotations,
     }
-    write_json(path, content, indent=None)
+    write_json(path, FORMAT.stamped(content), indent=None)
 
 
 def read_manifest(path: Path) -> Dataset:
-    content = read_versioned(path, FORMAT)
+    content = FORMAT.read(path)
     names = {category["id"]: category["name"] for category in content["categories"]}
     images = {}
     for entry in content["images"]:

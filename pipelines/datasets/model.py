@@ -56,6 +56,7 @@ class Dataset:
     images: list[Image]
     problems: Problems = field(default_factory=Problems)
     unlabelled: list[str] = field(default_factory=list)
+    bit_depth: int | None = None  # the most that any of its 16-bit files uses
 
     @classmethod
     def of(cls, images: list[Image]) -> "Dataset | None":
@@ -65,6 +66,11 @@ class Dataset:
 
     def on(self, side: Side) -> list[Image]:
         return [image for image in self.images if image.side == side]
+
+    def unseen(self, images: list[Image], trained_on: set[str]) -> list[Image]:
+        """Without the images that have these digests, and without their copies."""
+        pictures = {image.original for image in self.images if image.sha256 in trained_on}
+        return [image for image in images if image.original not in pictures]
 
     def generated(self, side: Side) -> bool:
         """Whether no image of that side is real."""

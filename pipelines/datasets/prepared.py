@@ -3,10 +3,12 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from pcb_models.formats import read_versioned, write_json
-from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.formats import Format, write_json
+from pcb_models.inspection.preprocessing import Preprocessing, to_version_2
 
-FORMAT = 1
+FORMAT = Format(
+    lambda content: to_version_2(content) | {"validation": []},
+)
 FILE = "prepared.json"
 
 
@@ -16,11 +18,12 @@ class Prepared:
     preprocessing: Preprocessing
     generated: bool
     digests: list[str]  # of the training shards, then of the validation shards
+    validation: list[str]  # the SHA-256 of each image in those, in their order
 
     def write(self, folder: Path) -> None:
-        write_json(folder / FILE, {"format": FORMAT} | asdict(self))
+        write_json(folder / FILE, FORMAT.stamped(asdict(self)))
 
     @classmethod
     def read(cls, folder: Path) -> "Prepared":
-        content = read_versioned(folder / FILE, FORMAT)
-        return cls(preprocessing=Preprocessing(**content.pop("preprocessing")), **content)
+        content = FORMAT.read(folder / FILE)
+        return cls(preprocessing=Preprocessing.from_json(content.pop("preprocessing")), **content)

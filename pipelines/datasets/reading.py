@@ -1,5 +1,6 @@
 """From a user's folder to a checked data set."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -50,6 +51,8 @@ def read_labels(root: Path, pattern: Pattern | None = None) -> Dataset:
         parts = file.parts[len(root.parts) :]
         deliveries[parts[1] if parts[0] == ADDED and parts[2:] else ""].append(file)
     dataset, folders = Dataset({}, []), list[Folder]()
+    for file in (file for file in files if _is_undecodable(file.parts[len(root.parts) :])):
+        dataset.problems.add("bad-name", f"{file}: its name is not UTF-8")
     for number, name in enumerate(sorted(deliveries)):
         folders.append(Folder(root, deliveries[name], dataset.problems, *folders[-1:]))
         for part in _read_delivery(folders[-1]):
@@ -69,6 +72,11 @@ def read_labels(root: Path, pattern: Pattern | None = None) -> Dataset:
         _keep_first_split(dataset.images)
     pair_references(folders, dataset, pattern)
     return dataset
+
+
+def _is_undecodable(names: tuple[str, ...]) -> bool:
+    """As in a folder that was unpacked from an archive of a Chinese or Japanese Windows."""
+    return bool(re.search("[\udc80-\udcff]", "".join(names)))
 
 
 def _keep_first_split(images: list[Image]) -> None:

@@ -6,36 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from pcb_models.inspection.examining import calls
+from pcb_models.formats import Format
 from pcb_models.inspection.merging import Detections, pairwise_iou
+from pcb_models.inspection.verdicts import calls
 from pipelines.datasets.model import Image
 from pipelines.evaluation.bootstrap import resampled_ap
-from pipelines.evaluation.coco import Truth
+from pipelines.evaluation.coco import Truth, without_classes
 from pipelines.evaluation.matching import coco_hits
 from pipelines.evaluation.operating import count_errors
 from pipelines.evaluation.running import Exam
 from pipelines.evaluation.thresholds import possible_calls
 
-FORMAT = 1
+FORMAT = Format()
 MOST_BOARDS = 200  # the largest, in the table by board
 
 
 def by_boards(
-    exam: Exam, found: Sequence[Detections], thresholds: np.ndarray
+    exam: Exam, found: Sequence[Detections], thresholds: np.ndarray, good: Sequence[int]
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Figures for the boards that training has and has not seen; and for each board."""
-    trained = {image.board for image in exam.dataset.on("train")} - {None}
+    trained = exam.trained_boards
     boards = np.array([image.board or "" for image in exam.images], object)
     seen = np.array([image.board in trained for image in exam.images])
     names = sorted(name for name, _ in Counter(filter(None, boards)).most_common(MOST_BOARDS))
     groups = np.array([seen, ~seen, *(boards == name for name in names)], int)
     ap = np.ma.masked_invalid(resampled_ap(found, exam.truths, len(thresholds), groups))
-    errors = [groups @ part.sum(1) for part in count_errors(found, exam.truths, thresholds)]
+    counts = count_errors(*without_classes(found, exam.truths, good), thresholds)
+    errors = [groups @ part.sum(1) for part in counts]
     rows = [
         {
             "images": int(group.sum()),
-            "ap": float(own.mean()) if defects else None,
-            "ap50": float(own[:, 0].mean()) if defects else None,
+            "ap": float(own.mean()) if own.count() else None,
+            "ap50": float(own[:, 0].mean()) if own.count() else None,
             "defects": int(defects),
             "escapes": int(escapes),
             "false_calls": int(false),
@@ -66,12 +68,13 @@ def trade_off(
 
 
 def cases(
-    exam: Exam, found: Sequence[Detections], thresholds: np.ndarray
+    exam: Exam, found: Sequence[Detections], thresholds: np.ndarray, good: Sequence[int]
 ) -> tuple[np.ndarray, list[dict[str, Any]]]:
     """Counts by (true class, called class), background last; and every miss and false call."""
     names = list(exam.dataset.classes)
     confusion, mistakes = np.zeros((len(names) + 1,) * 2, int), []
-    for image, truth, candidates in zip(exam.images, exam.truths, found, strict=True):
+    suspects, defects = without_classes(found, exam.truths, good)
+    for image, truth, candidates in zip(exam.images, defects, suspects, strict=True):
         called = calls(candidates, thresholds)
         for true, call in _pairs(called, truth):
             row = truth.labels[true] if true is not None else -1

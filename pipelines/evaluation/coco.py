@@ -76,3 +76,14 @@ def _index(images: Sequence[Detections | Truth], classes: int) -> COCO:
     }
     index.createIndex()
     return index
+
+
+def without_classes(
+    found: Sequence[Detections], truths: Sequence[Truth], labels: Sequence[int]
+) -> tuple[list[Detections], list[Truth]]:
+    """For the figures of a line, in which a box of a good class is no defect and no call."""
+    kept = [~np.isin(truth.labels, labels) for truth in truths]
+    return (
+        [image.select(~np.isin(image.labels, labels)) for image in found],
+        [Truth(truth.boxes[k], truth.labels[k]) for truth, k in zip(truths, kept, strict=True)],
+    )

@@ -5,9 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pcb_models.inspection.examining import calls
 from pcb_models.inspection.merging import Detections, distinct
-from pipelines.evaluation.coco import COCO_IOUS, Truth, coco_precision, mean_precision
+from pcb_models.inspection.verdicts import calls
+from pipelines.evaluation.coco import (
+    COCO_IOUS,
+    Truth,
+    coco_precision,
+    mean_precision,
+    without_classes,
+)
 from pipelines.evaluation.matching import Rule, coco_hits, deeppcb_hits, outcomes
 
 ANY_SIZE = 1e5
@@ -28,11 +34,12 @@ def measure(
     thresholds: dict[str, float],
     sizes: Literal["coco", "tinyperson"] = "coco",
     balanced: float = 0.5,
+    good: Sequence[int] = (),
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The figures, and the precision at IoU 0.5 by (101 recalls, class).
 
     A size or class without a true box has no figure: it is None. DeepPCB's score takes one
-    threshold of the submitter's choice: `balanced`.
+    threshold of the submitter's choice: `balanced`. The `good` classes count in AP alone.
     """
     classes = list(thresholds)
     precision = coco_precision(
@@ -40,20 +47,21 @@ def measure(
     )
     overall = precision[..., 0]
     needed = np.array(list(thresholds.values()))
-    called = [calls(image, needed) for image in found]
+    suspects, defects = without_classes(found, truths, good)
+    called = [calls(image, needed) for image in suspects]
     figures: dict[str, Any] = {
         "ap": mean_precision(overall),
         "ap50": mean_precision(overall[0]),
         "ap75": mean_precision(overall[COCO_IOUS.index(0.75)]),
         **{f"ap_{size}": mean_precision(precision[..., i]) for i, size in enumerate(COCO_SIZES, 1)},
-        **_at_thresholds(called, truths, coco_hits),
+        **_at_thresholds(called, defects, coco_hits),
         "images": len(truths),
         "classes": {
             name: {"ap": mean_precision(overall[..., i]), "ap50": mean_precision(overall[0, :, i])}
             for i, name in enumerate(classes)
         },
-        "deeppcb": {"ap": _pooled_ap(found, truths), "threshold": balanced}
-        | _at_thresholds(_above(found, balanced), truths, deeppcb_hits),
+        "deeppcb": {"ap": _pooled_ap(suspects, defects), "threshold": balanced}
+        | _at_thresholds(_above(suspects, balanced), defects, deeppcb_hits),
     }
     if sizes == "tinyperson":
         ious = [0.25, 0.5, 0.75]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaincinv, gammaincinv
 
-from pcb_models.inspection.examining import calls
 from pcb_models.inspection.merging import Detections
-from pipelines.evaluation.coco import Truth
+from pcb_models.inspection.verdicts import calls
+from pipelines.evaluation.coco import Truth, without_classes
 from pipelines.evaluation.matching import coco_hits
 
 TAILS = np.array([0.025, 0.975])
@@ -49,8 +49,13 @@ def defects_needed(budget: float) -> int | None:
 
 
 def operating_point(
-    found: Sequence[Detections], truths: Sequence[Truth], fitted: dict[str, float], budget: float
+    found: Sequence[Detections],
+    truths: Sequence[Truth],
+    fitted: dict[str, float],
+    budget: float,
+    good: Sequence[int] = (),
 ) -> dict[str, Any]:
+    found, truths = without_classes(found, truths, good)
     thresholds, needed = np.array(list(fitted.values())), defects_needed(budget)
     errors, blind = (count_errors(found, truths, thresholds, b) for b in (False, True))
 
@@ -62,7 +67,11 @@ def operating_point(
             "false_calls_per_image": _rate(false.reshape(len(false), -1).sum(1)),
         }
 
-    classes = {name: figures(*(part[:, i] for part in errors)) for i, name in enumerate(fitted)}
+    classes = {
+        name: figures(*(part[:, i] for part in errors))
+        for i, name in enumerate(fitted)
+        if i not in good
+    }
     overall = {"escape_budget": budget, "defects_needed": needed} | figures(*errors)
     return overall | {"class_blind": figures(*blind), "classes": classes}
 

@@ -6,20 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcb_models.inspection.examining import NO_LIMITS, Findings, Goldens, examine
-from pcb_models.inspection.images import read_image
-from pcb_models.inspection.merging import Detections
+from pcb_models.inspection.examining import NO_LIMITS, Goldens, examine
+from pcb_models.inspection.images import DepthError
+from pcb_models.inspection.merging import Detections, joined
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.quality import Limits
 from pcb_models.inspection.runtime import in_parallel
 from pcb_models.inspection.tiling import Network
+from pcb_models.inspection.verdicts import Findings
 from pipelines.datasets.model import Dataset, Image
 from pipelines.evaluation.coco import Truth
 
 
 class Answers(NamedTuple):
     found: list[Detections]
-    unjudged: int  # images that a line would send to review, whatever is found in them
+    doubts: list[str]  # one for each image that a line would review, whatever is found in it
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Exam:
     dataset: Dataset
     images: list[Image]
     data: Path
+    trained_on: frozenset[str] = frozenset()  # digests of images, besides the training split
 
     @property
     def truths(self) -> list[Truth]:
@@ -34,10 +36,18 @@ class Exam:
 
     def without(self, trained_on: set[str]) -> "Exam":
         """Leaves out the images with these digests, and their copies."""
-        pictures = {image.original for image in self.dataset.images if image.sha256 in trained_on}
-        return replace(
-            self, images=[image for image in self.images if image.original not in pictures]
+        images = self.dataset.unseen(self.images, trained_on)
+        return replace(self, images=images, trained_on=self.trained_on.union(trained_on))
+
+    @property
+    def trained_boards(self) -> set[str]:
+        images = (
+            i for i in self.dataset.images if i.side == "train" or i.sha256 in self.trained_on
         )
+        return {image.board for image in images if image.board}
+
+    def labels_of(self, names: list[str]) -> list[int]:
+        return [label for label, name in enumerate(self.dataset.classes) if name in names]
 
     def sit(
         self, network: Network, steps: Preprocessing, classes: list[str], limits: Limits = NO_LIMITS
@@ -48,9 +58,14 @@ class Exam:
 
         def answer(image: Image) -> Findings:
             file, reference = image.paths(self.data)
-            found, doubt = examine(network, steps, read_image(file), goldens(reference), limits)
+            try:
+                found, doubt, *_ = examine(
+                    network, steps, steps.read(file), goldens(reference), limits
+                )
+            except DepthError as error:  # for a model of other data
+                return Findings(joined([]), str(error))
             found = found._replace(labels=renumbered[found.labels])
             return Findings(found.select(found.labels >= 0), doubt)
 
         findings = list(in_parallel(answer, self.images))
-        return Answers([found for found, _ in findings], sum(bool(doubt) for _, doubt in findings))
+        return Answers([f.candidates for f in findings], [f.doubt for f in findings if f.doubt])

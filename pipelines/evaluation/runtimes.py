@@ -14,7 +14,7 @@ from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.runtime import Runtime, import_openvino, load_network
 from pcb_models.inspection.tiling import Network, pad_to
 from pcb_models.training.shards import Example
-from pipelines.evaluation.coco import headline
+from pipelines.evaluation.coco import headline, without_classes
 from pipelines.evaluation.operating import count_errors
 from pipelines.evaluation.running import Exam
 from pipelines.params import Params
@@ -33,6 +33,7 @@ class Trial(NamedTuple):
     preprocessing: Preprocessing
     found: list[Detections]
     thresholds: np.ndarray
+    good: list[int]
 
 
 def add_runtimes(
@@ -70,7 +71,10 @@ def check_int8(network: Network, trial: Trial, most_recall_loss: float) -> dict[
     exam, truths, classes = trial.exam, trial.exam.truths, len(trial.thresholds)
     both = trial.found, exam.sit(network, trial.preprocessing, list(exam.dataset.classes)).found
     before, after = (headline(found, truths, classes)["ap"] for found in both)
-    exact, rounded = (count_errors(found, truths, trial.thresholds) for found in both)
+    exact, rounded = (
+        count_errors(*without_classes(found, truths, trial.good), trial.thresholds)
+        for found in both
+    )
     # Counted image by image: a defect gained elsewhere does not make up for one lost.
     lost = (rounded.escapes - exact.escapes).clip(min=0).sum() / exact.defects.sum()
     if before - after > MOST_AP_LOSS:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pcb_models.inspection.examining import calls
-from pcb_models.inspection.merging import Detections
-from pipelines.evaluation.coco import Truth
+from pcb_models.inspection.merging import LOWEST_THRESHOLD, Detections
+from pcb_models.inspection.verdicts import calls
+from pipelines.evaluation.coco import Truth, without_classes
 from pipelines.evaluation.matching import Outcomes, coco_hits, outcomes
 
-LOWEST = 0.05  # below this, a line would drown in false calls for the sake of one defect
 UNFITTED = 0.25  # for a model that found nothing at all
 
 
@@ -23,14 +22,29 @@ def within_budget(defects: np.ndarray, budget: float) -> np.ndarray:
 
 
 def possible_calls(found: Sequence[Detections], truths: Sequence[Truth], classes: int) -> Outcomes:
-    return outcomes([calls(image, np.full(classes, LOWEST)) for image in found], truths, coco_hits)
+    return outcomes(
+        [calls(image, np.full(classes, LOWEST_THRESHOLD)) for image in found], truths, coco_hits
+    )
 
 
 def fit_thresholds(
-    found: Sequence[Detections], truths: Sequence[Truth], classes: int, budget: float
+    found: Sequence[Detections],
+    truths: Sequence[Truth],
+    classes: int,
+    budget: float,
+    good: Sequence[int] = (),
 ) -> np.ndarray:
-    wanted = within_budget(defect_counts(truths, classes), budget)
-    return thresholds_for(possible_calls(found, truths, classes), wanted)
+    """The `good` classes are fitted apart, as on the line they hide no defect."""
+
+    def fitted(left_out: Sequence[int]) -> np.ndarray:
+        own = without_classes(found, truths, left_out)
+        wanted = within_budget(defect_counts(own[1], classes), budget)
+        return thresholds_for(possible_calls(*own, classes), wanted)
+
+    thresholds = fitted(good)
+    if good:
+        thresholds[good] = fitted([c for c in range(classes) if c not in good])[good]
+    return thresholds
 
 
 def thresholds_for(possible: Outcomes, wanted: np.ndarray) -> np.ndarray:
@@ -48,5 +62,5 @@ def _cut(scores: np.ndarray, hits: np.ndarray, wanted: int) -> float | None:
     """Midway from the last hit needed to the next false call: a margin that costs nothing here."""
     if not (needed := scores[hits][:wanted]).size:
         return None
-    below = scores[~hits & (scores < needed[-1])].max(initial=LOWEST)
+    below = scores[~hits & (scores < needed[-1])].max(initial=LOWEST_THRESHOLD)
     return int(1e4 * float(needed[-1] + below) / 2) / 1e4

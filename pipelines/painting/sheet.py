@@ -1,6 +1,6 @@
 """A contact sheet: what was taken for copper, and some painted defects of each class."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import cv2
@@ -17,11 +17,13 @@ MATERIALS = np.array([[30, 40, 60], [235, 140, 50], [200, 200, 200], [60, 130, 2
 LEGEND = "orange: copper; grey: bare metal, print or background; blue: holes"
 
 
-def write_sheet(folder: Path, dataset: Dataset, styles: Mapping[Path, Style]) -> None:
+def write_sheet(
+    folder: Path, dataset: Dataset, styles: Mapping[Path, Style], read: Callable[[Path], np.ndarray]
+) -> None:
     rows = [_caption(LEGEND)]
     for files in by_style(styles)[:MOST_STYLES]:
-        style = styles[files[0]]
-        rows += [_caption(caption(files, style)), _row(_materials(files, style))]
+        style, examples = styles[files[0]], [read(files[0]), read(files[len(files) // 2])]
+        rows += [_caption(caption(files, style)), _row(_materials(examples, style))]
     for name in dataset.classes:
         marked = [(i, box) for i in dataset.images for box in i.boxes if box.name == name]
         shown = marked[:: -(-len(marked) // ACROSS)]
@@ -29,10 +31,10 @@ def write_sheet(folder: Path, dataset: Dataset, styles: Mapping[Path, Style]) ->
     write_image(folder / CONTACT_SHEET, np.vstack(rows))
 
 
-def _materials(files: list[Path], style: Style) -> list[np.ndarray]:
+def _materials(pictures: list[np.ndarray], style: Style) -> list[np.ndarray]:
     """Tiles, each beside its map."""
     rng, cells = np.random.default_rng(0), []
-    for picture in map(read_image, (files[0], files[len(files) // 2])):
+    for picture in pictures:
         board = style.board(picture[any_tile(picture.shape, rng)])
         kinds = board.copper + board.metal
         for hole in board.holes(style.trace):

@@ -1,6 +1,6 @@
 """A labelled data set from golden images alone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ class Synthesis:
     names: Mapping[str, str]  # of the painter's classes, as they are to be written
     seed: int = 0
     margin: float | None = None
+    read: Callable[[Path], np.ndarray] = read_image
 
     def write(self, folder: Path, count: int) -> Dataset:
         """COCO, with a split of its own. Few boards all go into training: they are the product."""
@@ -46,7 +47,7 @@ class Synthesis:
                 np.random.default_rng([self.seed, number]),
             )
             if golden != held:
-                held, picture = golden, read_image(golden)
+                held, picture = golden, self.read(golden)
             yield number, golden, picture[any_tile(picture.shape, rng)], rng
 
     def _write_pair(

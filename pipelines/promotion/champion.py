@@ -1,21 +1,25 @@
 """The `champion` alias: moving it under the lock, and mirroring it in release/."""
 
+import contextlib
 import getpass
 import socket
-import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from filelock import FileLock
 
+from pcb_models.errors import InputError
 from pipelines.promotion.history import Event, true_history
+from pipelines.promotion.release import Release
+from pipelines.scratch import scratch_folder
 from pipelines.services.locking import RegistryLock
-from pipelines.services.registry import WEIGHTS_TAG, Registry
-from pipelines.swap import replace_folder
+from pipelines.services.registry import BUNDLE_FILES_TAG, BUNDLE_TAG, WEIGHTS_TAG, Registry, Version
 from pipelines.training.lineage import git
 
 ALIAS = "champion"
+ADOPTED = "adopted"  # the tag of a version that was made from release/
 
 
 class Champion:
@@ -28,6 +32,7 @@ class Champion:
 
     def move(self, seen: list[Event], action: str, version: int, reason: str) -> bool:
         """False, and nothing is changed, if the champion is no longer the one last `seen`."""
+        self.check_release(self.registry.get(version))
         with RegistryLock(self.registry) as lock:
             events = self._settled(lock)
             if current(events) != current(seen):
@@ -45,15 +50,47 @@ class Champion:
         if not all(event.confirmed for event in self.history()):
             with RegistryLock(self.registry) as lock:
                 self._settled(lock)
-        state, target = self.workspace.state, self.workspace.release
-        state.mkdir(exist_ok=True)
-        with FileLock(state / "release.lock"), tempfile.TemporaryDirectory(dir=state) as scratch:
+        with self._release_folder() as (release, scratch):
             version = self.registry.with_alias(ALIAS)
-            if version and not self.registry.is_copy(version, target):
-                replace_folder(self.registry.download(version, Path(scratch)), target)
-        if not version and target.exists():
-            print(f"note: the registry has no champion; {target} still holds an earlier one")
+            if version and not release.is_copy(
+                self._label(version.number), version.tags.get(BUNDLE_FILES_TAG)
+            ):
+                self._check_known(release, version)
+                release.install(self.registry.download(version, scratch))
         return version.number if version else None
+
+    def check_release(self, version: Version) -> None:
+        """Refuses, before the alias moves, if release/ could not follow it to this version."""
+        with self._release_folder() as (release, scratch):
+            self._check_known(release, version)
+            release.check_room(self.registry.download(version, scratch))
+
+    @contextlib.contextmanager
+    def _release_folder(self) -> Iterator[tuple[Release, Path]]:
+        state = self.workspace.state
+        with scratch_folder(state) as scratch, FileLock(state / "release.lock"):
+            yield Release(self.workspace.release), scratch
+
+    def _check_known(self, release: Release, successor: Version) -> None:
+        """A registry that has never had this model on the line has compared nothing with it."""
+        if not (held := release.held()) or held.identity == successor.tags.get(BUNDLE_TAG):
+            return
+        events = self.history()
+        if held.identity:
+            copy = self.registry.with_bundle(held.identity)
+            known = held.weights in {e.weights for e in events} or (copy and ADOPTED in copy.tags)
+        else:
+            known = held.version in {self._label(event.version) for event in events}
+        if not known:
+            raise InputError(
+                f"{release.folder}: holds a model that was never the champion of "
+                f"{self.registry.name} in this registry, so it is not replaced. Restore mlflow.db, "
+                "MLFLOW_TRACKING_URI or registry.name; or run 'pcb adopt' to register it; "
+                "or move the folder away"
+            )
+
+    def _label(self, number: int | None) -> str:
+        return f"{self.registry.name}/{number}"
 
     def _settled(self, lock: RegistryLock) -> list[Event]:
         events = self.history()

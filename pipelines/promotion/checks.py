@@ -1,13 +1,14 @@
 """The gate's checks of accuracy. They see validation images only."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pcb_models.inspection.merging import Detections
 from pipelines.evaluation.bootstrap import resampled_ap, resamples
-from pipelines.evaluation.coco import Truth
+from pipelines.evaluation.coco import Truth, without_classes
 from pipelines.evaluation.operating import count_errors
 from pipelines.evaluation.thresholds import (
     defect_counts,
@@ -34,7 +35,7 @@ class Entrant(NamedTuple):
     found: list[Detections]
     thresholds: np.ndarray  # infinite for a class that it does not know
     budget: float
-    unjudged: int = 0
+    doubts: Sequence[str] = ()  # why a line would review some of the images
 
 
 def floor(ours: Entrant, truths: list[Truth], rules: Promote) -> Check:
@@ -45,9 +46,10 @@ def floor(ours: Entrant, truths: list[Truth], rules: Promote) -> Check:
 
 def judged(ours: Entrant, theirs: Entrant | None) -> Check:
     """Its scores would mean little if a line had to review the images anyway."""
-    most = (theirs.unjudged if theirs else 0) + math.ceil(UNJUDGED_SHARE * len(ours.found))
-    counts = str(ours.unjudged), str(theirs.unjudged) if theirs else ""
-    return Check("images it cannot judge", ours.unjudged <= most, *counts, f"at most {most}")
+    most = (len(theirs.doubts) if theirs else 0) + math.ceil(UNJUDGED_SHARE * len(ours.found))
+    counts = str(len(ours.doubts)), str(len(theirs.doubts)) if theirs else ""
+    detail = f"at most {most}; such as: {ours.doubts[0]}" if ours.doubts else f"at most {most}"
+    return Check("images it cannot judge", len(ours.doubts) <= most, *counts, detail)
 
 
 class Comparison:
@@ -57,11 +59,19 @@ class Comparison:
     """
 
     def __init__(
-        self, ours: Entrant, theirs: Entrant, truths: list[Truth], names: list[str], rules: Promote
+        self,
+        ours: Entrant,
+        theirs: Entrant,
+        truths: list[Truth],
+        names: list[str],
+        rules: Promote,
+        good: Sequence[int] = (),
     ) -> None:
         self.both, self.truths, self.names, self.rules = (ours, theirs), truths, names, rules
         self.weights, self.defects = resamples(len(truths)), defect_counts(truths, len(names))
         self.shared = np.isfinite(ours.thresholds + theirs.thresholds) & (self.defects > 0)
+        # What a line sees of each: the good classes make no escape and no false call.
+        self.on_line = [without_classes(entrant.found, truths, good) for entrant in self.both]
 
     def checks(self) -> list[Check]:
         if not self.shared.any():
@@ -89,7 +99,9 @@ class Comparison:
 
     def _escapes(self) -> Check:
         """At each one's own thresholds, as on the line."""
-        errors = [count_errors(e.found, self.truths, e.thresholds) for e in self.both]
+        errors = [
+            count_errors(*own, e.thresholds) for e, own in zip(self.both, self.on_line, strict=True)
+        ]
         defects = self._total(errors[0].defects).clip(1)
         rates = np.array([self._total(own.escapes) / defects for own in errors])
         worse = rates[0] > np.maximum(self.both[0].budget, rates[1]) + self.rules.max_recall_loss
@@ -99,13 +111,13 @@ class Comparison:
     def _false_calls(self) -> Check:
         """With thresholds fitted here, so that both find as many defects of each class."""
         count, most = len(self.names), self.rules.max_false_call_rise
-        possible = [possible_calls(entrant.found, self.truths, count) for entrant in self.both]
+        possible = [possible_calls(*own, count) for own in self.on_line]
         reached = [np.bincount(own.labels[own.hits], minlength=count) for own in possible]
         wanted = np.min([within_budget(self.defects, self.both[0].budget), *reached], axis=0)
         rates = [
-            self._total(count_errors(e.found, self.truths, thresholds_for(own, wanted)).false_calls)
+            self._total(count_errors(*seen, thresholds_for(own, wanted)).false_calls)
             / len(self.truths)
-            for e, own in zip(self.both, possible, strict=True)
+            for seen, own in zip(self.on_line, possible, strict=True)
         ]
         shown, detail = self._loss(rates[0] > rates[1] + most, f"over {most:g} more")
         ours, theirs = (f"{rate[0]:.2f}" for rate in rates)

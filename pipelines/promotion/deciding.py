@@ -36,6 +36,8 @@ def decide(
     with tempfile.TemporaryDirectory() as scratch:
         # Not even by force does an alias move to files that are not whole.
         challenger = Model(registry.download(version, Path(scratch)))
+        if not trial:
+            champion.check_release(version)
         while (holder := current(seen := champion.history())) != version.number:
             checks = _checks(registry, challenger, holder, rules, Path(scratch), force)
             print(f"version {version.number}" + (f" against version {holder}" if holder else ""))

@@ -35,10 +35,8 @@ class Model:
     def enter(self, exam: Exam) -> Entrant:
         bundle = self.bundle
         thresholds = [bundle.thresholds.get(name, math.inf) for name in exam.dataset.classes]
-        found, unjudged = exam.sit(
-            self.network, bundle.preprocessing, bundle.classes, bundle.limits
-        )
-        return Entrant(found, np.array(thresholds), bundle.escape_budget, unjudged)
+        found, doubts = exam.sit(self.network, bundle.preprocessing, bundle.classes, bundle.limits)
+        return Entrant(found, np.array(thresholds), bundle.escape_budget, doubts)
 
 
 def run_gate(challenger: Model, champion: Model | None, exam: Exam, rules: Promote) -> list[Check]:
@@ -55,8 +53,8 @@ def run_gate(challenger: Model, champion: Model | None, exam: Exam, rules: Promo
     checks += [judged(ours, theirs), floor(ours, truths, rules)]
     if champion and theirs:
         checks += _classes(challenger.bundle.classes, champion.bundle.classes)
-        names = list(exam.dataset.classes)
-        checks += Comparison(ours, theirs, truths, names, rules).checks()
+        names, good = list(exam.dataset.classes), exam.labels_of(challenger.bundle.good_classes)
+        checks += Comparison(ours, theirs, truths, names, rules, good).checks()
     challenger.parity = challenger.parity or _parity(challenger, exam)
     return [*checks, _latency(models, exam, rules), challenger.parity]
 
@@ -98,10 +96,11 @@ def _latency(models: list[Model], exam: Exam, rules: Promote) -> Check:
     seconds = np.zeros((len(images), len(models), TIMED_ROUNDS))
     for row, image in zip(seconds, images, strict=True):
         file, reference = image.paths(exam.data)
-        pixels = read_image(file)
+        # At whatever depth they have: a champion of other data is timed too.
+        pixels, template = read_image(file), read_image(reference) if reference else None
         for rounds, model in zip(row, models, strict=True):
             steps, network = model.bundle.preprocessing, model.network
-            golden = Goldens(steps)(reference)
+            golden = steps.golden(template) if template is not None and steps.reference else None
             for number in range(TIMED_ROUNDS):
                 started = time.thread_time()
                 examine(network, steps, pixels, golden)
@@ -119,7 +118,7 @@ def _parity(model: Model, exam: Exam) -> Check:
 
     steps = model.bundle.preprocessing
     file, reference = max(exam.images, key=lambda image: len(image.boxes)).paths(exam.data)
-    planes = steps.prepare(read_image(file), Goldens(steps)(reference))
+    planes = steps.prepare(steps.read(file), Goldens(steps)(reference))
     try:
         moved = verify_bundle(model.folder, model.network, planes[: steps.tile, : steps.tile])
     except ParityError as error:

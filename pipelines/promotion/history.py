@@ -6,19 +6,18 @@ crash, counts exactly if the alias is where it says.
 
 import json
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Literal
 
-from pcb_models.formats import versioned
+from pcb_models.formats import Format
 
-FORMAT = 1
+FORMAT = Format()
 PREFIX = "history."
 
 
 @dataclass(frozen=True)
 class Event:
     number: int
-    action: Literal["promoted", "forced", "rolled back", "moved by hand"]
+    action: Literal["promoted", "forced", "adopted", "rolled back", "moved by hand"]
     version: int | None
     previous: int | None
     who: str | None = None
@@ -31,7 +30,7 @@ class Event:
 
     @property
     def tag(self) -> tuple[str, str]:
-        return f"{PREFIX}{self.number:06}", json.dumps({"format": FORMAT} | asdict(self))
+        return f"{PREFIX}{self.number:06}", json.dumps(FORMAT.stamped(asdict(self)))
 
     def confirm(self) -> "Event":
         return replace(self, confirmed=True)
@@ -40,7 +39,7 @@ class Event:
 def true_history(tags: dict[str, str], champion: int | None) -> list[Event]:
     """What has happened, given where the alias is. It may end in a move that we did not make."""
     keys = sorted(key for key in tags if key.startswith(PREFIX))
-    events = [Event(**versioned(json.loads(tags[key]), FORMAT, Path(key))) for key in keys]
+    events = [Event(**FORMAT.migrated(json.loads(tags[key]), key)) for key in keys]
     if events and not events[-1].confirmed and events[-1].version != champion:
         events.pop()
     last = events[-1].version if events else None

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from pcb_models.inspection.examining import Goldens
-from pcb_models.inspection.images import encode_image, read_image
+from pcb_models.inspection.images import encode_image
 from pcb_models.inspection.preprocessing import Planes, Preprocessing
 from pcb_models.inspection.runtime import in_parallel
 from pipelines.datasets.model import Dataset
@@ -30,7 +30,7 @@ def illustrated(
         by_file[case["file"]].append(case)
 
     def add_pictures(paths: tuple[str, Path, Path | None]) -> None:
-        planes = steps.prepare(read_image(paths[1]), goldens(paths[2]))
+        planes = steps.prepare(steps.read(paths[1]), goldens(paths[2]))
         for case in by_file[paths[0]]:
             _add_picture(case, planes, 1 + steps.reference)
 

@@ -32,6 +32,9 @@ SIGNATURE = ModelSignature(
             ColSpec("string", "model"),
             ColSpec("string", "version", required=False),
             ColSpec(Map(DataType.double), "thresholds"),
+            ColSpec("string", "reference", required=False),
+            ColSpec("string", "reference_sha256", required=False),
+            ColSpec("string", "time"),
         ]
     ),
 )

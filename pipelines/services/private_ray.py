@@ -4,10 +4,8 @@ import contextlib
 import logging
 import os
 import secrets
-import shutil
 import signal
 import site
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,29 +14,28 @@ import ray
 import torch
 
 from pcb_models.errors import InputError
+from pipelines.scratch import scratch_folder
 
 TOKEN = secrets.token_hex(32)  # Ray reads it once in a process
 
 
 @contextlib.contextmanager
 def private_ray() -> Iterator[None]:
-    # Not under TMPDIR: Ray's socket paths must stay below about 100 bytes.
-    scratch = Path(tempfile.mkdtemp(prefix="pcb-ray-", dir="/tmp"))
     before = set(psutil.Process().children(recursive=True))
-    keep_logs = False
-    try:
-        _start(scratch)
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        keep_logs = True
-        error.add_note(f"Ray's logs are in {scratch}")
-        raise
-    finally:
-        _stop(set(psutil.Process().children(recursive=True)) - before)
-        if not keep_logs:
-            shutil.rmtree(scratch, ignore_errors=True)
+    # Not under TMPDIR: Ray's socket paths must stay below about 100 bytes.
+    with scratch_folder(Path("/tmp"), "pcb-ray-", keep=_wants_logs) as scratch:
+        try:
+            _start(scratch)
+            yield
+        except Exception as error:
+            error.add_note(f"Ray's logs are in {scratch} until the next run")
+            raise
+        finally:
+            _stop(set(psutil.Process().children(recursive=True)) - before)
+
+
+def _wants_logs(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not isinstance(error, InputError)
 
 
 def _start(scratch: Path) -> None:
@@ -70,6 +67,11 @@ def _start(scratch: Path) -> None:
             object_store_memory=100 * 2**20,
             _temp_dir=str(scratch),
         )
+    except Exception as error:  # Ray gives its time-outs no class of their own
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
+        raise InputError(
+            f"Ray did not start ({cause}); if this machine is busy, run this again"
+        ) from None
     finally:
         os.environ["HOME"] = home
 

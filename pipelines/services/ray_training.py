@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import threading
 import time
 import traceback
@@ -17,6 +16,7 @@ from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
 from pcb_models.errors import InputError
+from pipelines.scratch import scratch_folder
 from pipelines.services.cluster import Cluster, live_nodes
 from pipelines.services.rendezvous import Rendezvous
 from pipelines.training.job import Tell
@@ -45,7 +45,8 @@ def train(
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     messages = Queue(actor_options={"num_cpus": 0, "label_selector": here})
     # The work keeps its own checkpoints, so only Ray's controller, on this node, uses the folder.
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as scratch:
+        folder = str(scratch)
         trainer = TorchTrainer(
             _work,
             train_loop_config={"work": work, "threads": threads, "messages": messages},

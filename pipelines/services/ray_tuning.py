@@ -1,7 +1,6 @@
 """Ray Tune over planned jobs: one per GPU or core, the weaker ones stopped early."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
 from pcb_models.errors import InputError
+from pipelines.scratch import scratch_folder
 from pipelines.services.cluster import Cluster
 from pipelines.training.job import Job
 from pipelines.training.record import History
@@ -23,7 +23,7 @@ def tune_jobs(jobs: list[Job], cluster: Cluster, ended: Ended) -> None:
     os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
     threads = cluster.threads(len(jobs))
     trial = tune.with_parameters(_trial, jobs=jobs, threads=threads)
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         tune.Tuner(
             tune.with_resources(trial, {"cpu": threads, "gpu": int(cluster.has_gpus)}),
             param_space={"index": tune.grid_search(range(len(jobs)))},
@@ -38,7 +38,7 @@ def tune_jobs(jobs: list[Job], cluster: Cluster, ended: Ended) -> None:
                 )
             ),
             run_config=tune.RunConfig(
-                storage_path=folder,
+                storage_path=str(folder),
                 verbose=0,
                 callbacks=[_Reporter(ended)],
                 failure_config=tune.FailureConfig(max_failures=2),

@@ -11,13 +11,13 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from pcb_models.errors import InputError
-from pcb_models.formats import file_digest, json_digest, write_json
-from pcb_models.inspection.bundle import REGISTERED, WEIGHTS, Bundle, registered_as
+from pcb_models.formats import Format, NewerFormat, files_digest, write_json
+from pcb_models.inspection.bundle import REGISTERED, WEIGHTS, Bundle
 from pipelines.services.locking import RegistryLock, unless_overtaken
 from pipelines.services.tracking import Run, connect, relocated
 from pipelines.workspace import Workspace
 
-FORMAT = 1  # of a version's tags
+FORMAT = Format()  # of a version's tags
 BUNDLE_TAG, WEIGHTS_TAG = "bundle", "weights_sha256"
 FILES_TAG, BUNDLE_FILES_TAG = "files_sha256", "bundle_files_sha256"
 BUNDLE = "data/bundle"  # where MLflow puts it in the model's folder
@@ -41,9 +41,9 @@ def _version(entry: Any) -> Version:
 
 
 def folder_digest(folder: Path) -> str:
-    files = [file.relative_to(folder) for file in folder.rglob("*") if file.is_file()]
-    ours = [file for file in files if ADDED_LATER.isdisjoint(file.parts)]
-    return json_digest({file.as_posix(): file_digest(folder / file) for file in ours})
+    files = (file for file in folder.rglob("*") if file.is_file())
+    ours = [file for file in files if ADDED_LATER.isdisjoint(file.relative_to(folder).parts)]
+    return files_digest(folder, ours)
 
 
 class Registry:
@@ -70,12 +70,14 @@ class Registry:
         return None if number is None else self.get(number)
 
     def with_bundle(self, identity: str) -> Version | None:
+        if not re.fullmatch("[0-9a-f]+", identity):  # it may come from an edited file
+            return None
         query = f"name = '{self.name}' and tags.{BUNDLE_TAG} = '{identity}'"
         found = self.client.search_model_versions(query)
         return _version(found[0]) if found else None
 
     def add(
-        self, folder: Path, unfused: Path, run: Run, tags: dict[str, Any], description: str
+        self, folder: Path, unfused: Path | None, run: Run, tags: dict[str, Any], description: str
     ) -> Version:
         """Registers a bundle, unless someone else has just done so."""
         from pipelines.services.packaging import package  # slow to import
@@ -83,11 +85,12 @@ class Registry:
         bundle = Bundle.read(folder)
         with tempfile.TemporaryDirectory() as scratch:
             package(folder, model := Path(scratch, "model"))
-            shutil.copyfile(unfused, (model / BUNDLE).with_name(UNFUSED))
+            if unfused:
+                shutil.copyfile(unfused, (model / BUNDLE).with_name(UNFUSED))
             files = folder_digest(model)
             source = run.upload(model, f"model-{files[:12]}")
             tags = tags | {
-                "format": FORMAT,
+                "format": FORMAT.version,
                 BUNDLE_TAG: bundle.identity,
                 WEIGHTS_TAG: bundle.digests[WEIGHTS],
                 FILES_TAG: files,
@@ -126,8 +129,8 @@ class Registry:
     def download(self, version: Version, scratch: Path) -> Path:
         """The bundle's folder. Files can be changed after registration, so all are checked."""
         label = f"version {version.number} of {self.name}"
-        if version.tags.get("format") != str(FORMAT):
-            raise InputError(f"{label}: not registered by this release of pcb-trainer")
+        number = version.tags.get("format", "")
+        tags = FORMAT.migrated(version.tags | {"format": number.isdecimal() and int(number)}, label)
         folder = Path(tempfile.mkdtemp(dir=scratch))
         try:
             # With the slash, the files land in the folder itself rather than in one below it.
@@ -136,19 +139,14 @@ class Registry:
             Bundle.read(folder / BUNDLE)
         except (MlflowException, OSError, InputError) as error:
             cause = str(error).replace(f"{folder}/", "")
-            kind = Damaged if isinstance(error, InputError) else InputError
+            # A later format is no damage if its files are those that were registered.
+            later = isinstance(error, NewerFormat) and folder_digest(folder) == tags.get(FILES_TAG)
+            kind = Damaged if isinstance(error, InputError) and not later else InputError
             raise kind(f"{label}: cannot be read from {version.source}: {cause}") from None
-        if folder_digest(folder) != version.tags.get(FILES_TAG):
+        if folder_digest(folder) != tags.get(FILES_TAG):
             raise Damaged(f"{label}: the files at {version.source} are not those registered")
         self._stamp(version, folder / BUNDLE)
         return folder / BUNDLE
-
-    def is_copy(self, version: Version, folder: Path) -> bool:
-        try:
-            stamped = registered_as(folder) == f"{self.name}/{version.number}"
-        except InputError:
-            return False
-        return stamped and folder_digest(folder) == version.tags.get(BUNDLE_FILES_TAG)
 
     def _stamp(self, version: Version, folder: Path) -> None:
         write_json(folder / REGISTERED, {"name": self.name, "version": version.number})

@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import os
+import sqlite3
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -16,7 +18,7 @@ from pipelines.workspace import Workspace
 
 State = Literal["absent", "current", "stale", "edited"]
 
-MARK = "generated_sample"
+MARK, SOURCE = "generated_sample", "copied_from_sha256"  # in the `meta` of data.dvc
 SECRET_OPTIONS = {"secret_access_key", "session_token", "sse_customer_key", "password"}
 
 
@@ -33,8 +35,18 @@ class VersionedData:
         mark = content.get("meta", {}).get(MARK)
         return mark is not None and mark == content["outs"][0].get("md5")
 
+    @property
+    def source(self) -> str | None:
+        """The digest of the folder that data/ began as a copy of."""
+        return (
+            read_yaml(self.pointer).get("meta", {}).get(SOURCE) if self.pointer.exists() else None
+        )
+
     def state(self) -> State:
-        """Stale is another version that the cache holds; edited is one that exists nowhere else."""
+        """Where data/ and data.dvc differ, the one that was changed last is what the user wants.
+
+        Stale means that this is data.dvc, as after `git pull`, and that the cache holds data/.
+        """
         if not self.workspace.data.exists():
             return "absent"
         if not self.pointer.exists():
@@ -44,15 +56,31 @@ class VersionedData:
             on_disk = output.get_hash()
             if not output.cache.exists(on_disk.value):
                 return "edited"
-            return "current" if on_disk.value == output.hash_info.value else "stale"
+            if on_disk.value == output.hash_info.value:
+                return "current"
+        return "stale" if self.pointer.stat().st_mtime_ns > self._last_change() else "edited"
 
-    def add(self, sample: bool) -> None:
+    def _last_change(self) -> int:
+        """A folder's time tells of a deletion; `ctime`, of a file restored with its old date."""
+        return max(
+            os.lstat(path).st_ctime_ns
+            for folder, _, names in os.walk(self.workspace.data)
+            for path in (folder, *(os.path.join(folder, name) for name in names))
+        )
+
+    def add(self, sample: bool = False, source: str | None = None) -> None:
+        """Stores data/, as the sample, as a copy of a `source`, or as a change of what it was."""
         with self._repo("dvc add data") as repo:
             repo.add(str(self.workspace.data.absolute()))
         content = read_yaml(self.pointer)
-        meta = content.pop("meta", {})
-        if sample or meta.pop(MARK, None):
-            meta |= {MARK: content["outs"][0]["md5"]} if sample else {}
+        before = content.pop("meta", {})
+        meta = {key: value for key, value in before.items() if key != MARK}
+        if sample:
+            meta.pop(SOURCE, None)
+            meta[MARK] = content["outs"][0]["md5"]
+        elif source:
+            meta[SOURCE] = source
+        if meta != before:
             content |= {"meta": meta} if meta else {}
             self.pointer.write_text(yaml.safe_dump(content, sort_keys=False))
 
@@ -73,7 +101,7 @@ class VersionedData:
         try:
             with Repo(str(self.workspace.root)) as repo:
                 yield repo
-        except DvcException as error:
+        except (DvcException, sqlite3.Error) as error:
             raise InputError(f"{doing}: {' '.join(str(error).split())}") from None
 
 

@@ -3,13 +3,14 @@
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from pcb_models.config import plane_count
 from pcb_models.errors import InputError
 from pcb_models.inspection.examining import Goldens
-from pcb_models.inspection.images import read_image
+from pcb_models.inspection.images import BIT_DEPTHS
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.runtime import in_parallel
 from pcb_models.memory import keep_freed_memory
@@ -53,9 +54,10 @@ def run(workspace: Workspace, params: Params) -> None:
     def examples(images: list[Image], varied: bool) -> Iterator[Example]:
         def prepare(image: Image) -> list[Example]:
             file, reference = image.paths(workspace.data)
-            planes = preprocessing.prepare(read_image(file), goldens(reference))
-            if not planes.matches:
-                unmatched.append(file)
+            planes = preprocessing.prepare(preprocessing.read(file), goldens(reference))
+            if varied and not planes.matches:  # it would teach that differences are no defects
+                unmatched.append(image)
+                return []
             boxes, labels = dataset.arrays(image)
             rng = np.random.default_rng([params.augment.seed, int(image.sha256, 16)])
             example = Example(planes.pixels, boxes * planes.scale, labels)
@@ -69,23 +71,27 @@ def run(workspace: Workspace, params: Params) -> None:
             yield from group
 
     validation = sorted(dataset.on("validation"), key=lambda image: image.sha256)
+    validation = validation[:MOST_VALIDATION_IMAGES]
     shutil.rmtree(workspace.prepared, ignore_errors=True)
     digests = [
         write_shards(workspace.prepared / "train", examples(train, True)),
-        write_shards(
-            workspace.prepared / "validation", examples(validation[:MOST_VALIDATION_IMAGES], False)
-        ),
+        write_shards(workspace.prepared / "validation", examples(validation, False)),
     ]
-    generated = dataset.generated("validation")
-    Prepared(dataset.classes, preprocessing, generated, digests).write(workspace.prepared)
+    if unmatched:
+        _report_unmatched(workspace, unmatched, train)
+    generated, held_out = dataset.generated("validation"), [i.sha256 for i in validation]
+    Prepared(dataset.classes, preprocessing, generated, digests, held_out).write(workspace.prepared)
     if top_up:
         names, added = list(dataset.classes), Counter(top_up.added)
         print("painted: " + ", ".join(f"{added[label]} {names[label]}" for label in top_up.classes))
-    if unmatched:
-        print(
-            f"note: {len(unmatched)} references could not be aligned "
-            f"and are used as they lie, such as that of {min(unmatched)}"
-        )
+
+
+def _report_unmatched(workspace: Workspace, unmatched: list[Image], train: list[Image]) -> None:
+    first = workspace.data / min(image.file for image in unmatched)
+    message = f"{len(unmatched)} of {len(train)} training images do not match their reference"
+    if 2 * sum(len(i.boxes) for i in unmatched) > sum(len(i.boxes) for i in train):
+        raise InputError(f"{first}: {message}; correct the pairs, or set data.reference: none")
+    print(f"note: {message} and are left out, such as {first}")
 
 
 def _copies(train: list[Image], sizes: dict[str, float], params: Params) -> dict[bool, float]:
@@ -106,7 +112,7 @@ def _top_up(
     hint = parse_hint(settings.copper, "params.yaml: augment.copper")
     files = [workspace.data / image.file for image in train]
     try:
-        styles = find_styles(files, lambda file: steps.converted(read_image(file)), hint)
+        styles = find_styles(files, lambda file: steps.converted(steps.read(file)), hint)
     except UnclearError as error:
         raise error.with_remedy("augment.copper") from None
     boxes, labels = zip(*map(dataset.arrays, train), strict=True)
@@ -126,14 +132,23 @@ def _preprocessing(workspace: Workspace, dataset: Dataset, params: Params) -> Pr
         )
     train = dataset.on("train")
     colour = any(image.colour for image in train)
+    depth = given(params.data.bit_depth) or dataset.bit_depth
+    # A repeated last row would draw a speck of difference out into a long defect. Without a
+    # reference, the padding is that of the crops of a small image.
+    steps = Preprocessing(
+        colour,
+        reference,
+        bit_depths=(depth,) if depth else BIT_DEPTHS,
+        padding="symmetric" if reference else "edge",
+    )
     if params.train.recipe == "paper":
         if any(image.generated and TILE in (image.width, image.height) for image in train):
             raise InputError(
                 "params.yaml: the paper recipe shrinks whole images, but the painted ones are "
                 "tiles at full scale; set train.recipe: fast"
             )
-        return Preprocessing(colour, reference, long_side=PAPER_SIDE)
+        return replace(steps, long_side=PAPER_SIDE)
     boxes = np.concatenate([dataset.arrays(image)[0] for image in train])
     scale = given(params.data.scale) or choose_scale(boxes)
     tile, overlap = choose_tiling(boxes * scale)
-    return Preprocessing(colour, reference, scale, tile=tile, overlap=overlap)
+    return replace(steps, scale=scale, tile=tile, overlap=overlap)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pcb_models.errors import InputError
 from pcb_models.formats import write_json
 from pcb_models.inspection.bundle import ONNX, Bundle
 from pcb_models.inspection.runtime import onnx_network
 from pipelines.datasets.manifest import read_manifest
 from pipelines.evaluation.analysis import FORMAT, by_boards, cases, trade_off
+from pipelines.evaluation.coco import without_classes
 from pipelines.evaluation.measures import balanced_threshold, measure
 from pipelines.evaluation.operating import as_sentences, operating_point
 from pipelines.evaluation.plots import write_plots
@@ -31,8 +31,6 @@ def run(workspace: Workspace, params: Params) -> None:
     }
     for side in ("validation", "test"):
         exam = Exam(dataset, dataset.on(side), workspace.data).without(trained_on)
-        if not any(image.boxes for image in exam.images):
-            raise InputError(f"the model of train.init has trained on the whole {side} split")
         if seen := len(dataset.on(side)) - len(exam.images):
             print(f"note: {seen} {side} images are left out, for train.init has trained on them")
         metrics[side], analysis[side] = _score(workspace, bundle, exam, params, balanced)
@@ -43,7 +41,7 @@ def run(workspace: Workspace, params: Params) -> None:
     for line in as_sentences(metrics["test"]["operating_point"]):
         print(f"test: {line}")
     write_json(workspace.reports / "metrics.json", metrics)
-    write_json(workspace.analysis, {"format": FORMAT} | analysis, indent=None)
+    write_json(workspace.analysis, FORMAT.stamped(analysis), indent=None)
     write_plots(workspace.reports / "plots", record.history, analysis["test"], bundle.classes)
 
 
@@ -51,19 +49,22 @@ def _score(
     workspace: Workspace, bundle: Bundle, exam: Exam, params: Params, balanced: float | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     network, started = onnx_network(workspace.bundle / ONNX, threads=1), time.perf_counter()
-    found, unjudged = exam.sit(network, bundle.preprocessing, bundle.classes, bundle.limits)
-    truths = exam.truths
+    found, doubts = exam.sit(network, bundle.preprocessing, bundle.classes, bundle.limits)
+    truths, good = exam.truths, exam.labels_of(bundle.good_classes)
+    defects = without_classes(found, truths, good)
     speed = round(len(found) / (time.perf_counter() - started), 1)
     thresholds = np.array([bundle.thresholds[name] for name in bundle.classes])
-    balanced = balanced or balanced_threshold(found, truths)
-    figures, precision = measure(found, truths, bundle.thresholds, params.evaluate.sizes, balanced)
-    point = operating_point(found, truths, bundle.thresholds, bundle.escape_budget)
-    groups, boards = by_boards(exam, found, thresholds)
-    confusion, mistakes = cases(exam, found, thresholds)
-    more = {"unjudged_images": unjudged, "frames_per_second": speed, "operating_point": point}
+    balanced = balanced or balanced_threshold(*defects)
+    figures, precision = measure(
+        found, truths, bundle.thresholds, params.evaluate.sizes, balanced, good
+    )
+    point = operating_point(found, truths, bundle.thresholds, bundle.escape_budget, good)
+    groups, boards = by_boards(exam, found, thresholds, good)
+    confusion, mistakes = cases(exam, found, thresholds, good)
+    more = {"unjudged_images": len(doubts), "frames_per_second": speed, "operating_point": point}
     return figures | groups | more, {
         "precision": precision.round(4).tolist(),
-        "trade_off": trade_off(found, truths, len(thresholds)),
+        "trade_off": trade_off(*defects, len(thresholds)),
         "confusion": confusion.tolist(),
         "boards": boards,
         "mistakes": mistakes,

@@ -23,6 +23,8 @@ def run(workspace: Workspace, params: Params) -> None:
     checks = json.loads(registry.get(version.number).tags.get("gate", "{}")).get("checks", [])
     outcome = decision._asdict() | {"champion": champion.release(), "checks": checks}
     write_json(workspace.decision, registered | outcome)
+    if outcome["champion"] is None and workspace.release.exists():
+        print(f"note: the registry has no champion; {workspace.release} stays as it is")
     print(f"version {version.number} {decision.verdict}: {decision.reason}")
 
 

@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pcb_models.formats import read_json, read_versioned
+from pcb_models.formats import read_json
 from pcb_models.inspection.bundle import Bundle
 from pipelines.datasets.manifest import read_manifest
 from pipelines.evaluation.analysis import FORMAT
@@ -18,7 +18,7 @@ def run(workspace: Workspace, params: Params) -> None:
     bundle, record = Bundle.read(workspace.bundle), Record.read(workspace.trained)
     dataset, analysis = (
         read_manifest(workspace.manifest),
-        read_versioned(workspace.analysis, FORMAT),
+        FORMAT.read(workspace.analysis),
     )
     metrics = read_json(workspace.reports / "metrics.json")
     mistakes = [case | {"side": side} for side in analysis for case in analysis[side]["mistakes"]]

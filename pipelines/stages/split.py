@@ -1,7 +1,7 @@
 """Gives every image a side, and keeps a ledger so that it stays there."""
 
 from pcb_models.errors import InputError
-from pcb_models.formats import read_versioned, write_json
+from pcb_models.formats import Format, write_json
 from pipelines.datasets.checking import check_sides
 from pipelines.datasets.manifest import read_manifest, write_manifest
 from pipelines.datasets.model import ADDED, SIDES
@@ -9,7 +9,7 @@ from pipelines.datasets.splitting import split
 from pipelines.params import Params
 from pipelines.workspace import Workspace
 
-FORMAT = 1
+FORMAT = Format()
 
 
 def run(workspace: Workspace, params: Params) -> None:
@@ -29,14 +29,14 @@ def run(workspace: Workspace, params: Params) -> None:
 
     # Other settings ask for another split, so the ledger starts afresh.
     rules = settings.model_dump(mode="json")
-    stored = read_versioned(workspace.ledger, FORMAT) if workspace.ledger.exists() else {}
+    stored = FORMAT.read(workspace.ledger) if workspace.ledger.exists() else {}
     ledger = stored["sides"] if stored.get("settings") == rules else {}
     ledger = split(
         dataset, {"validation": settings.validation, "test": settings.test}, settings.seed, ledger
     )
     write_json(
         workspace.ledger,
-        {"format": FORMAT, "settings": rules, "sides": dict(sorted(ledger.items()))},
+        FORMAT.stamped({"settings": rules, "sides": dict(sorted(ledger.items()))}),
     )
     write_manifest(workspace.manifest, dataset)
     print(", ".join(f"{side} {len(dataset.on(side))}" for side in SIDES))

@@ -6,10 +6,10 @@ import random
 import re
 from typing import Any, NamedTuple
 
-import yaml
+from ruamel.yaml import YAMLError
 
 from pcb_models.errors import InputError
-from pipelines.params import PLACEMENT, Params
+from pipelines.params import PLACEMENT, Params, parse_yaml
 
 Values = dict[str, Any]  # by keys such as "train.crop"
 
@@ -59,8 +59,8 @@ def _values(text: str, values: str, step: int) -> Range | list[Any]:
         low, high = sorted(map(float, ends.groups()))
         return Range(low, high, step)
     try:
-        return yaml.safe_load(f"[{values}]")
-    except yaml.YAMLError:
+        return parse_yaml(f"[{values}]")
+    except YAMLError:
         raise InputError(f"{text}: the values are not valid YAML") from None
 
 

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pcb_models.formats import read_versioned
+from pcb_models.formats import Format
 
-FORMAT = 1
+FORMAT = Format()
 FILE, WEIGHTS = "training.json", "weights.safetensors"
 
 History = list[dict[str, float]]  # the loop's reports
@@ -26,8 +26,8 @@ class Record:
     weights_sha256: str
 
     def encoded(self) -> bytes:
-        return json.dumps({"format": FORMAT} | asdict(self), indent=1).encode()
+        return json.dumps(FORMAT.stamped(asdict(self)), indent=1).encode()
 
     @classmethod
     def read(cls, folder: Path) -> "Record":
-        return cls(**read_versioned(folder / FILE, FORMAT))
+        return cls(**FORMAT.read(folder / FILE))

@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from pcb_models.config import ModelConfig
 from pcb_models.errors import InputError
 from pcb_models.inspection.bundle import Bundle, registered_as
+from pipelines.datasets.manifest import read_manifest
+from pipelines.datasets.model import Side
 from pipelines.datasets.prepared import Prepared
 from pipelines.params import Params
 from pipelines.services.storage import Store
@@ -50,6 +52,10 @@ def find_parent(workspace: Workspace, params: Params, prepared: Prepared, store:
     )
     with tempfile.TemporaryDirectory() as scratch:
         folder = download_model(workspace, str(uri), Path(scratch))
+        if not folder.with_name(UNFUSED).exists():
+            raise InputError(
+                f"train.init: {uri} was adopted from a bundle, and has only fused weights"
+            )
         bundle, weights = Bundle.read(folder), folder.with_name(UNFUSED).read_bytes()
         version, trained_on = str(registered_as(folder)), bundle.trained_on(folder)
     _check_fit(version, bundle, params, prepared)
@@ -57,6 +63,26 @@ def find_parent(workspace: Workspace, params: Params, prepared: Prepared, store:
     store.write(f"starts/{digest}", weights)
     start = Start(version=version, sha256=digest, classes=bundle.classes, config=bundle.config)
     return Parent(start, trained_on)
+
+
+def seen_validation(workspace: Workspace, prepared: Prepared, trained_on: set[str]) -> list[int]:
+    """The prepared validation examples that a starting model has trained on, by position.
+
+    Such images are there if the split has changed since. They must choose and score nothing.
+    """
+    if not trained_on:
+        return []
+    dataset = read_manifest(workspace.manifest)
+    unseen = {image.sha256 for image in dataset.unseen(dataset.images, trained_on)}
+    usable = unseen.intersection(prepared.validation)
+    scored: dict[Side, set[str]] = {"validation": usable, "test": unseen}
+    for side, digests in scored.items():
+        if not any(image.boxes and image.sha256 in digests for image in dataset.on(side)):
+            raise InputError(
+                f"train.init: that model has trained on every defect of the {side} split; "
+                "add images, or go back to the split that it was trained with"
+            )
+    return [number for number, digest in enumerate(prepared.validation) if digest not in usable]
 
 
 def _check_fit(version: str, bundle: Bundle, params: Params, prepared: Prepared) -> None:

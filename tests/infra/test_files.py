@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -148,3 +149,10 @@ def test_the_pods_and_the_policy_fit_kubernetes_schemas():
     pods = [{"apiVersion": "v1", "kind": "Pod"} | group["template"] for group in groups]
     for resource in (*pods, policy):
         checker.validate(resource, KUBERNETES, strict=True)
+
+
+def test_the_benchmark_of_blocks_runs():
+    checkout = Path(__file__).parents[2]
+    quick = "import blocks; blocks.SIDE = 8; blocks.main()"
+    table = subprocess.check_output([sys.executable, "-c", quick], cwd=checkout / "benchmarks")
+    assert b"| RG-ELAN | 52,544 |" in table

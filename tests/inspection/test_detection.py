@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pcb_models.inspection import merging
-from pcb_models.inspection.examining import Findings, examine, judge
+from pcb_models.inspection.examining import examine
 from pcb_models.inspection.merging import Detections, merge
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.inspection.quality import Limits
 from pcb_models.inspection.tiling import detect
+from pcb_models.inspection.verdicts import Findings, judge, named_good
 
 
 def blobs(pixels):
@@ -96,6 +97,64 @@ def test_what_cannot_be_judged_never_passes():
 def test_a_defect_that_two_classes_claim_is_called_once():
     found = Detections(np.array([[0, 0, 9, 9]] * 2), np.array([0.8, 0.6]), np.array([1, 0]))
     assert judge(Findings(found), np.full(2, 0.5)).detections.labels.tolist() == [1]
+
+
+def test_a_class_below_its_threshold_does_not_hide_one_above_its_own():
+    found = Detections(np.array([[0, 0, 9, 9]] * 2), np.array([0.6, 0.55]), np.array([0, 1]))
+    result = judge(Findings(found), np.array([0.9, 0.2]))
+    assert (result.verdict, result.detections.labels.tolist()) == ("reject", [1])
+
+
+@pytest.mark.parametrize(
+    ("scores", "verdict", "shown"),
+    [([0.9, 0.1], "pass", [0]), ([0.45, 0.1], "pass", []), ([0.9, 0.6], "reject", [1])],
+)
+def test_a_good_class_is_shown_but_rejects_and_hides_nothing(scores, verdict, shown):
+    found = Detections(np.array([[0, 0, 9, 9]] * 2), np.array(scores), np.array([0, 1]))
+    result = judge(Findings(found), np.full(2, 0.5), good=[0])
+    assert (result.verdict, result.detections.labels.tolist()) == (verdict, shown)
+    assert named_good(["Good", "no_good", "OK", "NOK", "no-defect"]) == ["Good", "OK", "no-defect"]
+
+
+@pytest.mark.parametrize("output", [0, 1])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_one_number_that_is_not_finite_in_one_tile_asks_for_a_review(output, value):
+    calls = []
+
+    def network(pixels):
+        outputs = [np.float32([[[9, 9, 20, 20]]]), np.float32([[[0.01]]])]
+        calls.append(outputs)
+        if len(calls) == 2:
+            outputs[output][0, 0, 0] = value
+        return outputs
+
+    image = np.random.default_rng(0).integers(0, 256, (100, 900), np.uint8)
+    result = judge(examine(network, Preprocessing(False, False), image, None), np.array([0.5]))
+    assert (result.verdict, result.reason) == ("review", "the network gave NaN or infinity")
+
+
+def test_a_sure_box_that_is_inside_out_is_not_lost():
+    found = merge(np.float32([[9, 0, 5, 8], [59, 0, 55, 8]]), np.float32([[0.9], [0.01]]))
+    assert found.boxes.tolist() == [[5, 0, 9, 8]]
+
+
+@pytest.mark.parametrize("size", [(100, 100), (100, 420)])
+def test_a_defect_that_runs_into_the_padding_does_not_pass(size):
+    pixels = np.zeros((*size, 1), np.uint8)
+    pixels[-4:, 40:50] = 255
+    assert judge(Findings(detect(blobs, pixels, 256, 64)), np.array([0.5])).verdict == "review"
+    mirrored = detect(blobs, pixels, 256, 64, padding="symmetric")
+    assert mirrored.boxes.round().tolist() == [[40, 96, 50, 100]]
+
+
+@pytest.mark.parametrize(("left", "verdict"), [(0, "review"), (20, "pass")])
+def test_a_faint_candidate_counts_on_the_edge_only(left, verdict):
+    def network(pixels):
+        return np.float32([[[left, 30, left + 9, 50]]]), np.float32([[[0.2]]])
+
+    image = np.random.default_rng(0).integers(0, 256, (96, 96), np.uint8)
+    findings = examine(network, Preprocessing(False, False), image, None)
+    assert judge(findings, np.array([0.5])).verdict == verdict
 
 
 def test_a_pair_said_to_be_aligned_is_used_as_it_lies_only_if_it_does():

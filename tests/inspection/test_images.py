@@ -4,17 +4,36 @@ import pytest
 from PIL import Image
 
 from pcb_models.errors import InputError
-from pcb_models.inspection.images import has_colour, read_image, write_image
+from pcb_models.inspection.images import has_colour, list_files, read_image, write_image
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(8, 32)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
-@pytest.mark.parametrize("bits", [12, 16])
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
 def test_deep_images_equal_their_8_bit_twin(tmp_path, suffix, bits):
     path = tmp_path / f"deep{suffix}"
     Image.fromarray((RAMP / 255 * (2**bits - 1)).round().astype(np.uint16)).save(path)
     assert np.array_equal(read_image(path), RAMP)
+
+
+@pytest.mark.parametrize("hot", [np.s_[3, 7], np.s_[0, 0], np.s_[:, 0], np.s_[:, 9]])
+def test_hot_pixels_do_not_darken_an_image(tmp_path, hot):
+    deep, expected = (RAMP / 255 * 4095).round().astype(np.uint16), RAMP.copy()
+    deep[hot], expected[hot] = 65535, 255
+    cv2.imwrite(str(path := tmp_path / "hot.png"), deep)
+    assert np.array_equal(read_image(path), expected)
+    assert np.array_equal(read_image(path, [12]), expected)
+    with pytest.raises(InputError, match=r"hot.png: uses 12 bits, but data.bit_depth is 10"):
+        read_image(path, [10])
+
+
+def test_a_link_to_a_folder_above_is_not_followed(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/1.png").touch()
+    for name, target in [("current", "."), ("a/up", "..")]:
+        (tmp_path / name).symlink_to(target)
+    assert list_files(tmp_path) == [tmp_path / "a/1.png"]
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 from types import SimpleNamespace
@@ -26,30 +27,51 @@ def offline():
     return prefix if works(*prefix, "true") else []
 
 
+class Watch:
+    """Runs commands without a network, from an empty home folder, and traces their sockets."""
+
+    def __init__(self, folder, offline):
+        self.home, self.log = folder / "home", folder / "network.log"
+        self.home.mkdir()
+        calls = "trace=bind,connect,listen,sendto"
+        strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", calls, "-yy", "-o", self.log]
+        self.traces = works(*strace, "true")
+        self.wrapper = offline + (strace if self.traces else [])
+        kinds = ("CACHE", "CONFIG", "DATA", "STATE")
+        self.env = {"HOME": str(self.home)} | {f"XDG_{k}_HOME": str(self.home / k) for k in kinds}
+
+    @property
+    def trace(self):
+        if not self.traces:
+            pytest.skip("strace is not installed, or may not trace here")
+        return self.log.read_text(errors="replace")
+
+    @property
+    def contacted(self):
+        """Each (port, address). A look-up of a name shows as port 53."""
+        places = r'(?:connect|sendto)\(.*_port=htons\((\d+)\).*?(?:inet_addr\(|AF_INET6, )"([^"]+)"'
+        return set(re.findall(places, self.trace))
+
+    @property
+    def files(self):
+        return [str(f.relative_to(self.home)) for f in self.home.rglob("*") if f.is_file()]
+
+
+@pytest.fixture
+def watch(tmp_path, offline):
+    return Watch(tmp_path, offline)
+
+
 @pytest.fixture(scope="session")
 def first_run(tmp_path_factory, boards, offline):
     """A new workspace: one `dvc repro` stopped by Ctrl-C, then a whole one, on two workers."""
     scratch = tmp_path_factory.mktemp("pipeline")
-    root, trace = scratch / "a line", scratch / "network.log"
+    root, watch = scratch / "a line", Watch(scratch, offline)
     run(scratch, "pcb", "init", root, "--data", boards, env=AUTHOR)
     write_params(root, {"train.workers": 2})
     stopped = run(root, "dvc", "repro", wrapper=offline, status=None, on=("step 60/", press_ctrl_c))
-    strace = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-e",
-        "trace=bind,connect,listen",
-        "-yy",
-        "-o",
-        trace,
-    ]
-    traced = works(*strace, "true")
-    whole = run(root, "dvc", "repro", wrapper=offline + (strace if traced else []))
-    return SimpleNamespace(
-        root=root, stopped=stopped, whole=whole, network=traced and trace.read_text()
-    )
+    whole = run(root, "dvc", "repro", wrapper=watch.wrapper, env=watch.env)
+    return SimpleNamespace(root=root, stopped=stopped, whole=whole, watch=watch)
 
 
 @pytest.fixture

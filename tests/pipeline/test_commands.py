@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from running import SCRIPTS, run
+from running import SCRIPTS, run, verdict_only, write_params
 
 from pcb_models.errors import InputError
 from pcb_models.formats import file_digest
@@ -17,7 +17,11 @@ from pcb_models.inspection.bundle import Bundle
 from pcb_models.inspection.images import read_image, write_image
 from pcb_models.inspection.inspector import Inspector
 from pcb_models.inspection.merging import pairwise_iou
+from pipelines.datasets.manifest import read_manifest
 from pipelines.datasets.reading import read_labels
+from pipelines.params import load_params
+from pipelines.stages import evaluate, export, report
+from pipelines.workspace import Workspace
 
 
 def pcb_json(*arguments):
@@ -46,7 +50,8 @@ def test_predict_finds_the_defects_by_folder_registry_and_array(workspace):
     arguments = ["data/images", "--reference", "data/references"]
     results = pcb_json("predict", "release", *arguments, "--draw", "pictures")
     assert {result["version"] for result in results} == {"pcb-defects/1"}
-    assert results == pcb_json("predict", "models:/pcb-defects@champion", *arguments)
+    registered = pcb_json("predict", "models:/pcb-defects@champion", *arguments)
+    assert list(map(verdict_only, results)) == list(map(verdict_only, registered))
     assert len(list(workspace.glob("pictures/*.png"))) == len(results) == 40
 
     dataset, hits = read_labels(workspace / "data"), []
@@ -133,3 +138,31 @@ def test_edited_thresholds_and_frames_that_are_none_never_pass(workspace):
     file.write_text(json.dumps(card | {"thresholds": dict.fromkeys(card["classes"], 2)}))
     with pytest.raises(InputError, match="has been edited"):
         Inspector("release")
+
+
+def test_a_class_that_is_no_defect_is_shown_and_rejects_nothing(workspace):
+    here, labels = Workspace(), workspace / "data/labels.json"
+    for file in (labels, here.manifest, here.prepared / "prepared.json"):
+        file.write_text(file.read_text().replace('"copper"', '"OK"'))
+    for stage in (export, evaluate, report):
+        stage.run(here, load_params(here.params))
+    assert Bundle.read(here.bundle).good_classes == ["OK"]
+    assert "no defect: rejects nothing" in (here.reports / "report.html").read_text()
+    test = json.loads((here.reports / "metrics.json").read_text())["test"]
+    boxes = [box for image in read_manifest(here.manifest).on("test") for box in image.boxes]
+    defects = sum(box.name != "OK" for box in boxes)
+    assert test["operating_point"]["defects"] == defects < len(boxes)
+    assert test["classes"]["OK"]["ap50"] > 0
+
+    # All but one class, by the setting.
+    good = [name for name in Bundle.read(here.bundle).classes if name != "spur"]
+    write_params(workspace, {"export.good_classes": good})
+    export.run(here, load_params(here.params))
+    results = pcb_json("predict", here.bundle, "data/images", "--reference", "data/references")
+    shown = [{found["label"] for found in result["detections"]} for result in results]
+    assert [r["verdict"] == "reject" for r in results] == ["spur" in labels for labels in shown]
+    assert any(labels and "spur" not in labels for labels in shown)
+
+    write_params(workspace, {"export.good_classes": ["fine"]})
+    with pytest.raises(InputError, match="good_classes: the data has no class 'fine'"):
+        export.run(here, load_params(here.params))

@@ -1,5 +1,7 @@
 """The sample, a team's own data, and that neither destroys the other."""
 
+import json
+import os
 import shutil
 import subprocess
 import time
@@ -7,16 +9,25 @@ import time
 import boto3
 import botocore.config
 import botocore.exceptions
+import numpy as np
 import pytest
+import writing
 from running import bundle_files, contents, free_ports, run
 
 from pcb_models.errors import InputError
+from pcb_models.inspection.images import list_files, read_image, write_image
+from pcb_models.training.shards import read_shards
+from pipelines.commands import data
 from pipelines.commands.workspaces import init, provide_data
+from pipelines.datasets.manifest import read_manifest
+from pipelines.datasets.model import Box
+from pipelines.datasets.prepared import Prepared
+from pipelines.datasets.reading import read_dataset
 from pipelines.params import Params, Promote
 from pipelines.services.registry import Registry
 from pipelines.services.tracking import connect
 from pipelines.services.versioning import VersionedData
-from pipelines.stages import promote, register
+from pipelines.stages import augment, ingest, promote, register, split
 from pipelines.training.sites import InRemote
 from pipelines.workspace import Workspace
 
@@ -140,3 +151,119 @@ def test_a_node_fetches_shards_by_hash_once_and_refuses_a_damaged_one(
     client.delete_object(**place)
     assert site.fetch() == cached
     assert contents(cached / "train") == contents(prepared / "train")
+
+
+@pytest.fixture
+def own(tmp_path, boards):
+    """A workspace with a copy of the boards, and a folder with one more labelled image."""
+    workspace, more = Workspace.at(tmp_path / "w"), tmp_path / "more"
+    init(workspace.root, boards)
+    labels = {"new.png": ((40, 40), [Box(1, 1, 9, 9, "open")])}
+    writing.pictures(more, labels)
+    writing.labelme(more, labels)
+    return workspace, more
+
+
+def test_an_undone_change_stays_undone(own):
+    workspace, more = own
+    data.add(workspace, [more])
+    shutil.rmtree(workspace.data / "pcb-added")
+    provide_data(workspace, None)
+    assert not (workspace.data / "pcb-added").exists()
+
+    VersionedData(workspace).add()
+    labels = workspace.data / "labels.json"
+    backup = shutil.copy2(labels, workspace.root / "backup.json")
+    labels.write_text(labels.read_text().replace('"spur"', '"burr"'))
+    VersionedData(workspace).add()
+    shutil.copy2(backup, labels)  # with its old date
+    provide_data(workspace, None)
+    assert "burr" not in labels.read_text()
+
+
+@pytest.mark.parametrize("change", ["addition", "correction"])
+def test_the_same_folder_again_keeps_later_changes_and_another_one_asks(own, boards, change):
+    workspace, more = own
+    other = shutil.copytree(boards, more.with_name("other"))
+    (other / "notes.txt").write_text("exported again")
+    provide_data(workspace, other)  # nothing would be lost
+    assert (workspace.data / "notes.txt").exists()
+
+    if change == "addition":
+        data.add(workspace, [more])
+    else:
+        (workspace.data / "notes.txt").write_text("corrected")
+        VersionedData(workspace).add()
+    before = {file: file.read_bytes() for file in list_files(workspace.data)}
+    provide_data(workspace, other)
+    with pytest.raises(InputError, match="has additions or corrections"):
+        provide_data(workspace, boards)
+    assert {file: file.read_bytes() for file in list_files(workspace.data)} == before
+
+
+def test_a_name_that_is_not_utf_8_gives_one_line(tmp_path, boards):
+    source = shutil.copytree(boards, tmp_path / "boards")
+    (source / os.fsdecode("说明.txt".encode("gbk"))).touch()
+    [line] = run(tmp_path, "pcb", "init", "w", "--data", source, status=1).errors
+    assert "its name is not UTF-8; rename it" in line
+    assert not (tmp_path / "w").exists()
+
+
+@pytest.mark.parametrize(("kilobytes", "root"), [(40, "a/w"), (400, "."), (800, "a/w")])
+def test_a_full_disk_leaves_nothing_of_a_new_workspace(tmp_path, boards, offline, kilobytes, root):
+    """It fills up while the template is written, the data is copied, or DVC stores it."""
+    if not offline:
+        pytest.skip("this system does not let us mount a small disk")
+    script = (
+        f'mount -t tmpfs -o size={kilobytes}k disk "$PWD" && cd "$PWD" && "$@"; echo $? $(ls -A)'
+    )
+    small_disk = ["unshare", "--mount", "--map-root-user", "sh", "-c", script, "sh"]
+    done = run(tmp_path, "pcb", "init", root, "--data", boards, wrapper=small_disk)
+    assert len(done.errors) == 1
+    assert done.output.splitlines()[-1] == "1"
+
+
+@pytest.mark.parametrize(
+    ("bits", "stated", "found"), [(10, "auto", 10), (14, "auto", 14), (10, 12, 12)]
+)
+def test_a_data_set_has_one_bit_depth(tmp_path, boards, bits, stated, found):
+    workspace = Workspace.at(tmp_path)
+    source, labels = read_dataset(boards), json.loads((boards / "labels.json").read_text())
+    for name in {name for image in source.images for name in (image.file, image.reference)}:
+        deep = (read_image(boards / name) / 255 * (2**bits - 1)).round().astype(np.uint16)
+        deep[5, 5] = 65535
+        write_image(workspace.data / name.replace(".jpg", ".png"), deep)
+    write_image(dim := tmp_path / "dim.png", deep // 4)
+    (workspace.data / "labels.json").write_text(json.dumps(labels).replace(".jpg", ".png"))
+    params = Params(data={"bit_depth": stated}, augment={"copies": 0})
+    for stage in (ingest, split, augment):
+        stage.run(workspace, params)
+
+    steps, shrink = Prepared.read(workspace.prepared).preprocessing, 2 ** (found - bits)
+    assert steps.bit_depths == (found,)
+    first = read_image(
+        boards / read_manifest(workspace.manifest).on("train")[0].file.replace(".png", ".jpg")
+    )
+    pixels = read_shards(workspace.prepared / "train")[0].pixels[..., 0]
+    assert np.abs(pixels - first / shrink)[8:].max() < 1
+    # A dim frame stays dim.
+    assert steps.read(dim).mean() == pytest.approx(
+        read_image(boards / name).mean() / 4 / shrink, 0.03
+    )
+
+
+def test_a_training_image_that_does_not_match_its_reference_is_left_out(tmp_path, boards, capsys):
+    workspace, params = Workspace.at(tmp_path), Params(augment={"copies": 0})
+    shutil.copytree(boards, workspace.data)
+    for stage in (ingest, split):
+        stage.run(workspace, params)
+    train = read_manifest(workspace.manifest).on("train")
+    references = sorted({workspace.data / image.reference for image in train})
+    shutil.copy(references[-1], references[0])
+    augment.run(workspace, params)
+    assert len(read_shards(workspace.prepared / "train")) == len(train) - 2
+    assert f"2 of {len(train)} training images do not match" in capsys.readouterr().out
+    for reference in references[1:-1]:
+        shutil.copy(references[-1], reference)
+    with pytest.raises(InputError, match="correct the pairs"):
+        augment.run(workspace, params)

@@ -16,7 +16,9 @@ from registering import HERE, blind, loosen, validate_on_all, variant
 from running import SCRIPTS, bundle_files, contents, run, write_params
 
 from pcb_models.errors import InputError
-from pcb_models.inspection.bundle import Bundle
+from pcb_models.formats import Format
+from pcb_models.inspection import bundle as bundle_module
+from pcb_models.inspection.bundle import Bundle, registered_as
 from pipelines.commands import promotion
 from pipelines.datasets.model import Dataset, Image
 from pipelines.evaluation.running import Exam
@@ -24,6 +26,7 @@ from pipelines.params import load_params
 from pipelines.promotion.champion import Champion
 from pipelines.promotion.gate import _origins
 from pipelines.services import locking
+from pipelines.services import registry as registry_module
 from pipelines.services.registry import Registry
 from pipelines.services.tracking import Run, metric_key
 from pipelines.stages import promote, register
@@ -278,3 +281,80 @@ def test_generated_and_real_scores_are_never_ranked(
         for kind in (challenger, champion)
     )
     assert [check.passed for check in _origins(*models, exam)] == outcome
+
+
+def test_a_registry_that_does_not_know_the_release_leaves_it_alone(workspace):
+    release, before = contents(HERE.release), Bundle.read(HERE.release)
+    write_params(workspace, {"promote.min_ap50": 0})
+    variant(loosen, trained_on=before.trained_on(HERE.release))
+    (workspace / "mlflow.db").unlink()
+    run(workspace, "pcb", "stage", "register")
+    for command in (["stage", "promote"], ["promote", 1, "--force", "--reason", "why not"]):
+        [error] = run(workspace, "pcb", *command, status=1).errors
+        assert "never the champion" in error
+        assert "pcb adopt" in error
+    assert contents(HERE.release) == release
+    assert Champion(Registry(HERE, "pcb-defects")).history() == []
+
+    assert "is version 2 of pcb-defects, and its champion" in run(workspace, "pcb", "adopt").output
+    assert "version 1 against version 2" in run(workspace, "pcb", "stage", "promote").output
+    assert Bundle.read(HERE.release) == before
+
+
+def test_a_release_of_another_registry_is_kept_before_a_champion_replaces_it(line):
+    theirs = shutil.copytree(HERE.bundle, line.root / "theirs")
+    line.submit(nudge=1)
+    shutil.rmtree(HERE.release)
+    shutil.copytree(theirs, HERE.release)
+    with pytest.raises(InputError, match="never the champion"):
+        line.repro()
+    promotion.adopt(HERE)
+    assert line.repro() == ("promoted", 1)
+    kept = line.registry.download(line.registry.get(2), line.root)
+    assert bundle_files(kept) == contents(theirs)
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_lines_folder_follows_and_the_users_files_in_it_stay(line, linked):
+    folder = line.root.parent / "line" if linked else HERE.release
+    (folder / "logs").mkdir(parents=True)
+    (folder / "logs/monday.txt").write_text("mine")
+    if linked:
+        HERE.release.symlink_to(folder)
+    line.configure(EQUAL_WILL_DO)
+    line.submit()
+    (folder / "model.xml").write_text("my own conversion")
+    assert line.submit(nudge=1) == ("promoted", 2)
+    assert registered_as(folder) == f"{line.name}/2"
+    promotion.rollback(HERE, None)
+    line.assert_whole()
+    assert (registered_as(folder), HERE.release.is_symlink()) == (f"{line.name}/1", linked)
+    assert (folder / "logs/monday.txt").read_text() == "mine"
+    assert (folder / "model.xml").read_text() == "my own conversion"
+    assert len(list(folder.iterdir())) == 7
+
+
+def test_nothing_is_promoted_that_the_release_cannot_follow(line):
+    HERE.release.symlink_to("not mounted")
+    with pytest.raises(InputError, match="links to not mounted"):
+        line.submit()
+    HERE.release.unlink()
+    HERE.release.mkdir()
+    (HERE.release / "model.onnx").write_text("another tool's")
+    with pytest.raises(InputError, match=r"model.onnx: is no part of a released model"):
+        line.repro()
+    assert (line.story(), contents(HERE.release)) == ([], {"model.onnx": b"another tool's"})
+
+
+@pytest.mark.parametrize("module", [bundle_module, registry_module])
+def test_a_rollback_does_not_take_a_later_format_for_damage(line, monkeypatch, module):
+    for version in (1, 2, 3):
+        with monkeypatch.context() as later_release:
+            if version == 2:
+                later_release.setattr(module, "FORMAT", Format(*module.FORMAT.migrations, dict))
+            line.champion.move(
+                line.champion.history(), "promoted", line.register(nudge=version), ""
+            )
+    with pytest.raises(InputError, match=r"version 2 .*upgrade pcb-trainer"):
+        promotion.rollback(HERE, None)
+    assert line.story()[-1] == ("promoted", 3)

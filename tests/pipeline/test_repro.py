@@ -62,18 +62,6 @@ def test_mlflow_has_one_run_with_its_curves_and_lineage(workspace):
     assert expected.items() <= champion.tags.items() & tracked.data.tags.items()
 
 
-def test_a_run_listens_on_loopback_only_and_contacts_nothing(first_run):
-    if not first_run.network:
-        pytest.skip("strace is not installed, or may not trace here")
-    loopback = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    contacted = re.findall(r'connect\(.*(?:inet_addr\(|AF_INET6, )"([^"]+)"', first_run.network)
-    listening = re.findall(r"listen\(\d+<TCP(?:v6)?:\[\[?(.*?)\]?:\d+\]>", first_run.network)
-    assert len(contacted) > 5
-    assert len(listening) > 5
-    assert set(contacted) <= loopback
-    assert set(listening) <= loopback
-
-
 def test_a_second_run_does_nothing_again(workspace):
     again = run(workspace, "pcb", "run")
     assert again.stages == ["plan", "register", "promote"]

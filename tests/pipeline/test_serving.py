@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import requests
 from registering import HERE, validate_on_all
-from running import SCRIPTS, Running, free_ports, run
+from running import SCRIPTS, Running, free_ports, run, verdict_only
 
 from pcb_models.inspection.bundle import Bundle
 from pcb_models.inspection.images import as_colour, read_image, write_image
@@ -44,7 +44,10 @@ def test_the_mlflow_model_loads_without_torch_or_pickles(workspace, line_pc):
     *_, answer, source = run(
         workspace, "python", "-c", LOAD, IMAGE, REFERENCE, env=line_pc
     ).output.splitlines()
-    assert json.loads(answer) == [Inspector("release").inspect(IMAGE, REFERENCE).as_json()]
+    [row] = json.loads(answer)
+    assert verdict_only(row) == verdict_only(
+        Inspector("release").inspect(IMAGE, REFERENCE).as_json()
+    )
     assert source.endswith("code/pcb_models/__init__.py ['image', 'reference']")
     [needs] = workspace.glob("mlruns/**/requirements.txt")
     assert "torch" not in needs.read_text()
@@ -72,7 +75,7 @@ def test_a_red_board_gives_the_same_boxes_as_path_array_and_upload(workspace, li
         answers = ask(
             {"image": image, "reference": reference}, {"image": "AAAA", "reference": reference}
         )
-        assert answers["predictions"][0] == by_path
+        assert verdict_only(answers["predictions"][0]) == verdict_only(by_path)
         assert answers["predictions"][1]["verdict"] == "review"
         assert "no reference" in ask({"image": image})["predictions"][0]["reason"]
 

@@ -11,6 +11,7 @@ from pcb_models.errors import InputError
 from pipelines import fingerprint
 from pipelines.params import Params, load_params
 from pipelines.stages import plan
+from pipelines.studies.space import parse_space
 from pipelines.workspace import Workspace
 
 CHECKOUT = Path(__file__).parents[2]
@@ -34,6 +35,8 @@ def test_every_key_of_params_yaml_has_a_comment():
         ("model: {name: yolo}", "model.name: .*'yolo-ums'"),
         ("model: {name: yolov5s, aifi: true}", "model: rg_elan and aifi need"),
         ("split: {board_pattern: '('}", "split.board_pattern: .*regular expression"),
+        ("train: {steps: 11:40}", "train.steps: .*integer"),
+        ("train:\n  steps: 1\n  steps: 2", "line 3: .*duplicate key"),
         ("train:\n\tsteps: 1", "line 2: not valid YAML"),
     ],
 )
@@ -46,6 +49,13 @@ def test_a_bad_setting_is_named(tmp_path, text, message):
 def test_a_rate_may_be_written_with_an_exponent(tmp_path):
     (tmp_path / "params.yaml").write_text("train: {learning_rate: 1e-3}")
     assert load_params(tmp_path / "params.yaml").train.learning_rate == 0.001
+
+
+def test_a_leading_zero_does_not_make_a_number_octal(tmp_path):
+    (tmp_path / "params.yaml").write_text("train: {steps: 0700}\nsplit: {keep_own: no}")
+    params = load_params(tmp_path / "params.yaml")
+    assert (params.train.steps, params.split.keep_own) == (700, False)
+    assert parse_space(["train.steps=0700,800"]) == {"train.steps": [700, 800]}
 
 
 @pytest.fixture

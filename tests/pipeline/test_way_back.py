@@ -13,13 +13,20 @@ from running import AUTHOR, contents, run, write_params
 
 from pcb_models.inspection.bundle import Bundle
 from pcb_models.inspection.merging import Detections
-from pipelines.commands import data
+from pipelines.commands import data, study
 from pipelines.datasets.manifest import read_manifest
 from pipelines.datasets.model import Box
 from pipelines.datasets.reading import read_dataset
 from pipelines.datasets.sample import write_sample
 from pipelines.evaluation.coco import Truth
+from pipelines.evaluation.running import Exam
+from pipelines.params import load_params
 from pipelines.review.ranking import label_doubt, uncertainty
+from pipelines.stages import augment, export, split, train
+from pipelines.studies.definition import Trial
+from pipelines.studies.trial import run_trial
+from pipelines.training.dispatch import Dispatcher
+from pipelines.training.job import Job
 from pipelines.workspace import Workspace
 
 HERE = Workspace()
@@ -52,8 +59,8 @@ def test_review_corrections_and_fine_tuning(workspace, offline):
     exported.getroot().remove(exported.find("meta"))
     for image in exported.iter("image"):
         ElementTree.SubElement(image, "box", label="<b>burr", xtl="3", ytl="3", xbr="25", ybr="25")
-    exported.write(export := workspace.parent / "annotations.xml")
-    added = run(workspace, "pcb", "data", "add", export, "review")
+    exported.write(file := workspace.parent / "annotations.xml")
+    added = run(workspace, "pcb", "data", "add", file, "review")
     assert "2 new images, and new labels for 2" in added.output
 
     write_params(workspace, {"train.init": "champion", "train.steps": 10})
@@ -98,10 +105,10 @@ def test_a_label_studio_task_comes_back_as_labels(workspace):
     [task] = json.loads((workspace / "review/label-studio.json").read_text())
     results = [r for r in task["predictions"][0]["result"] if r["id"].startswith("label")][1:]
     task["annotations"] = [{"result": results}]
-    (export := workspace.parent / "export.json").write_text(json.dumps([task]))
+    (file := workspace.parent / "export.json").write_text(json.dumps([task]))
     shutil.rmtree("review")
     before = boxes_by_file()
-    data.add(HERE, [export])
+    data.add(HERE, [file])
     [changed] = [i for i in read_dataset(HERE.data).images if i.boxes != before[i.file]]
     assert np.allclose(
         [box[:4] for box in changed.boxes], [b[:4] for b in before[changed.file][1:]]
@@ -141,3 +148,47 @@ def test_wrong_labels_rank_above_right_ones(box, label, reason):
     assert (right.score, len(right.proposals.scores)) == (0, 0)
     assert (wrong.score > 0.5, wrong.reason, len(wrong.proposals.scores)) == (True, reason, 1)
     assert uncertainty(found._replace(scores=np.array([0.5]))).score > uncertainty(found).score
+
+
+def test_what_the_parent_trained_on_chooses_and_scores_nothing(workspace, monkeypatch):
+    seen = Bundle.read(HERE.release).trained_on(HERE.release)
+    changes = {"train.init": 1, "train.steps": 2, "split.validation": 0.4, "split.test": 0.4}
+    write_params(workspace, changes | {"split.seed": 3})
+    params = load_params(HERE.params)
+    for stage in (split, augment):
+        stage.run(HERE, params)
+    dataset = read_manifest(HERE.manifest)
+    fresh = {
+        side: [image.sha256 for image in dataset.on(side) if image.sha256 not in seen]
+        for side in ("validation", "test")
+    }
+    assert 0 < len(fresh["validation"]) < len(dataset.on("validation"))
+
+    scored, sit = set(), Exam.sit
+
+    def watched(exam, *arguments):
+        scored.update(image.sha256 for image in exam.images)
+        return sit(exam, *arguments)
+
+    monkeypatch.setattr(Exam, "sit", watched)
+    # A study's variant from scratch is scored on the same images as the fine-tuned one.
+    scratch = params.model_copy(update={"train": params.train.model_copy(update={"init": None})})
+    trials = [Trial("tuned", 0, params), Trial("from scratch", 0, scratch)]
+    for plan in study._plans(Workspace.at(workspace), trials):
+        assert len(plan.job.trainer().validation.examples) == len(fresh["validation"])
+        run_trial(plan.workspace, plan.job, plan.seen)
+        metrics = json.loads(plan.result.read_text())
+        assert all(metrics[side]["images"] == len(fresh[side]) for side in fresh)
+    assert scored == {*fresh["validation"], *fresh["test"]}
+
+    requests = []
+
+    def train_here(dispatcher, work, request, key):
+        requests.append(request)
+        Job.plan(request, gpu=False).run(lambda _: None)
+
+    monkeypatch.setattr(Dispatcher, "carry_out", train_here)
+    train.run(HERE, params)
+    export.run(HERE, params)
+    assert requests[0].left_out == plan.job.request.left_out != []
+    assert scored.isdisjoint(seen)

@@ -1,0 +1,86 @@
+"""release/, the folder that a line reads. Only the files of a bundle in it are ours to change."""
+
+import contextlib
+import filecmp
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from pcb_models.errors import InputError
+from pcb_models.formats import files_digest, read_json
+from pcb_models.inspection.bundle import CARD, FILES, REGISTERED, TRAINED_ON, WEIGHTS, registered_as
+from pipelines.scratch import scratch_folder
+from pipelines.swap import replace_folder
+
+NAMES = {CARD, REGISTERED, WEIGHTS, TRAINED_ON, *(n for names in FILES.values() for n in names)}
+
+
+class Held(NamedTuple):
+    """What the folder says of its bundle. It may be damaged, or of a later format."""
+
+    identity: str | None
+    weights: str | None  # their SHA-256
+    version: str | None  # such as pcb-defects/3
+    files: set[str]
+
+
+class Release:
+    def __init__(self, folder: Path) -> None:
+        if folder.is_symlink() and not folder.exists():
+            raise InputError(f"{folder}: links to {folder.readlink()}, which is not there")
+        self.folder = folder
+
+    def held(self) -> Held | None:
+        """None if it holds no bundle."""
+        version = None
+        with contextlib.suppress(InputError, KeyError, TypeError):
+            version = registered_as(self.folder)
+        with contextlib.suppress(InputError, KeyError, TypeError):
+            card = read_json(self.folder / CARD)
+            files = {CARD, REGISTERED, *NAMES.intersection(card["digests"])}
+            return Held(str(card["identity"]), str(card["digests"][WEIGHTS]), version, files)
+        return Held(None, None, version, NAMES) if version else None
+
+    def is_copy(self, version: str, digest: str | None) -> bool:
+        if not (held := self.held()) or held.version != version:
+            return False
+        files = [self.folder / name for name in held.files - {REGISTERED}]
+        return all(map(Path.is_file, files)) and files_digest(self.folder, files) == digest
+
+    def check_room(self, bundle: Path) -> None:
+        """Refuses if this bundle would overwrite a file of the user's."""
+        for name in sorted(self._others() & {file.name for file in bundle.iterdir()}):
+            if not filecmp.cmp(self.folder / name, bundle / name, shallow=False):
+                raise InputError(
+                    f"{self.folder / name}: is no part of a released model, and the new one has "
+                    "a file of that name; move it away"
+                )
+
+    def install(self, bundle: Path) -> None:
+        """In one step where the folder is wholly ours, and else file by file."""
+        self.check_room(bundle)
+        folder = self.folder
+        if folder.is_symlink() or folder.is_mount() or self._others():
+            self._install_in_place(bundle)
+            return
+        with scratch_folder(folder.parent) as scratch:
+            new = shutil.copytree(bundle, scratch / "bundle")
+            if folder.exists():
+                shutil.copymode(folder, new)
+            replace_folder(new, folder)
+
+    def _install_in_place(self, bundle: Path) -> None:
+        """A reader that comes in between, or after a crash, finds wrong digests and refuses."""
+        held, names = self.held(), {file.name for file in bundle.iterdir()}
+        with scratch_folder(self.folder) as scratch:
+            new = shutil.copytree(bundle, scratch / "bundle")
+            # The card goes last, so that no reader takes the new model for the old version.
+            for name in [*sorted(names - {CARD, REGISTERED}), REGISTERED]:
+                (new / name).replace(self.folder / name)
+            for name in held.files - names if held else ():
+                (self.folder / name).unlink(missing_ok=True)
+            (new / CARD).replace(self.folder / CARD)
+
+    def _others(self) -> set[str]:
+        held, entries = self.held(), self.folder.iterdir() if self.folder.exists() else ()
+        return {entry.name for entry in entries} - (held.files if held else set())

@@ -1,0 +1,41 @@
+"""Temporary folders that do not outlast a `kill -9` for long: the next run clears them."""
+
+import contextlib
+import fcntl
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+OWNER = ".owner"  # its maker holds a lock on this file, which ends with the process
+
+
+@contextlib.contextmanager
+def scratch_folder(
+    parent: Path | None = None,
+    prefix: str = ".pcb-scratch-",
+    keep: Callable[[BaseException], bool] = lambda _: False,
+) -> Iterator[Path]:
+    """After an error that `keep` accepts, it stays until the next one of its kind is made."""
+    parent = parent or Path(tempfile.gettempdir())
+    parent.mkdir(parents=True, exist_ok=True)
+    for earlier in parent.glob(f"{prefix}*"):
+        _remove_if_abandoned(earlier)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    try:
+        with (folder / f"{OWNER}.new").open("w") as owner:
+            fcntl.flock(owner, fcntl.LOCK_EX)
+            Path(owner.name).rename(folder / OWNER)  # so that nobody sees it unlocked
+            yield folder
+    except BaseException as error:
+        if not keep(error):
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    # An error means that it is in use, or someone else's.
+    with contextlib.suppress(OSError), (folder / OWNER).open("r+") as owner:
+        fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(folder)
