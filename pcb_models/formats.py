@@ -80,9 +80,9 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
         return hashlib.file_digest(file, algorithm).hexdigest()
 
 
-def files_digest(folder: Path, files: Iterable[Path]) -> str:
-    """Of the names and contents of these files below a folder."""
-    return json_digest({file.relative_to(folder).as_posix(): file_digest(file) for file in files})
+def file_digests(folder: Path, files: Iterable[Path]) -> dict[str, str]:
+    """By their paths below a folder."""
+    return {file.relative_to(folder).as_posix(): file_digest(file) for file in files}
 
 
 def json_digest(content: Any) -> str:

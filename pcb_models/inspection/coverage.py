@@ -3,12 +3,12 @@
 import cv2
 import numpy as np
 
+from pcb_models.inspection.focus import LEAST_SLOPE
 from pcb_models.inspection.images import as_grey
 
 SLACK = 16  # pixels at the model's scale, in which a defect of the usual size cannot hide
 MOST_MARGIN = 0.1  # of a side; a wider plain area may be part of the board
 SAMPLES_ACROSS = 512
-EDGE_SHARE = 0.25  # of the contrast
 
 
 def missed_share(picture: np.ndarray, warp: np.ndarray, other: tuple[int, ...]) -> float:
@@ -47,7 +47,7 @@ def _plain_margins(picture: np.ndarray) -> np.ndarray:
     step = 1 + max(picture.shape) // SAMPLES_ACROSS
     small = cv2.blur(as_grey(np.ascontiguousarray(picture[::step, ::step])), (3, 3))
     slopes = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-    edges = (slopes > EDGE_SHARE * np.ptp(small)).astype(np.uint8)
+    edges = (slopes > LEAST_SLOPE).astype(np.uint8)
     left, top, width, height = cv2.boundingRect(edges)
     right, bottom = small.shape[1] - left - width, small.shape[0] - top - height
     return step * np.array([[left, top], [right, bottom]])

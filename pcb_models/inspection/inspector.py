@@ -21,7 +21,7 @@ from pcb_models.inspection.runtime import Runtime, core_count, in_parallel, load
 from pcb_models.inspection.verdicts import Findings, Verdict, judge
 
 Reference = Picture | Golden | None
-Pair = tuple[Snapshot, Snapshot | Path | Golden | None]
+Pair = tuple[Snapshot, Golden | None]
 
 
 class Defect(NamedTuple):
@@ -74,7 +74,7 @@ class Inspector:
 
     def golden(self, reference: Reference) -> Golden | None:
         """Prepares a reference for many calls. The last file is remembered anyway."""
-        return self._prepared(self._taken(reference))
+        return self._golden(reference, copy=True)
 
     def inspect(self, image: Picture, reference: Reference = None) -> Result:
         """One image, on all cores."""
@@ -100,35 +100,33 @@ class Inspector:
         return self._result(Findings(joined([]), reason))
 
     def _take(self, image: Picture, reference: Reference, copy: bool) -> Pair | Result:
+        """Both as they are now."""
+        snapshot = None
         try:
-            return Snapshot(image, "the image", copy), self._taken(reference, copy)
+            snapshot = Snapshot(image, "the image", copy)
+            return snapshot, self._golden(reference, copy)
         except (InputError, OSError) as error:
-            return self.undecided(str(error))
+            origin = snapshot.identify() if snapshot else UNKNOWN
+            return self._result(Findings(joined([]), str(error)), origin)
 
-    def _taken(self, reference: Reference, copy: bool = True) -> Snapshot | Path | Golden | None:
+    def _golden(self, reference: Reference, copy: bool) -> Golden | None:
         if reference is None or not self.bundle.preprocessing.reference:
             return None
         if isinstance(reference, str | Path):
-            return Path(reference)
+            return self._goldens(Path(reference))
         if isinstance(reference, Golden):
             return reference
-        return Snapshot(reference, "the reference", copy)
-
-    def _prepared(self, reference: Snapshot | Path | Golden | None) -> Golden | None:
-        if isinstance(reference, Snapshot):
-            return self._goldens.prepare(reference)
-        return self._goldens(reference) if isinstance(reference, Path) else reference
+        return self._goldens.prepare(Snapshot(reference, "the reference", copy))
 
     def _inspect(self, pair: Pair | Result, alone: bool = False) -> Result:
         if isinstance(pair, Result):
             return pair
-        (image, reference), ours, theirs = pair, UNKNOWN, UNKNOWN
+        image, golden = pair
+        ours, theirs = UNKNOWN, golden.origin if golden else UNKNOWN
         try:
             # Panels take turns, to bound the memory.
             with self._panels if image.is_panel_file else contextlib.nullcontext():
                 ours = image.identify()
-                golden = self._prepared(reference)
-                theirs = golden.origin if golden else UNKNOWN
                 if ours.file and ours.file == theirs.file:
                     raise InputError("the image is its own reference, so no difference can show")
                 pixels = image.decode(self.bundle.preprocessing.bit_depths)

@@ -48,8 +48,9 @@ class References:
         """For A_1_test.jpg: A_1_temp, else A_1_test, else the board's: A_1, A, then A_temp."""
         stem = name_key(image.stem)
         boards = [stem[: mark.start()] for mark in re.finditer(r"[_\-. ]", stem)]
-        names = [name for board in reversed(boards) for name in (board, board + TWIN)]
-        for name in (stem.removesuffix("_test") + TWIN, stem, *names):
+        # Not A_1_temp for A_1_2: of A_high_temp, A_high_load and A_temp, only the last is golden.
+        twins = [board + TWIN for board in boards[:1]]
+        for name in (stem.removesuffix("_test") + TWIN, stem, *reversed(boards), *twins):
             # An image compared with itself would show no difference, and pass.
             if others := [file for file in self.by_stem.get(name, []) if file != image]:
                 return nearest(others, image)

@@ -1,5 +1,6 @@
 """Which of the given files are inspected, and against which reference."""
 
+import contextlib
 import mimetypes
 import os
 from collections.abc import Iterable
@@ -7,9 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pcb_models.errors import InputError
-from pcb_models.inspection.images import is_hidden, is_image, list_files, walk
+from pcb_models.inspection.images import file_size, is_hidden, is_image, walk
 from pcb_models.inspection.references import FOLDERS, References, is_reference
 from pipelines.commands.outputs import is_own_picture
+
+CAMERA_SUFFIXES = {".raw", ".dng", ".heic", ".jp2", ".jxl"}  # not in every system's list of types
 
 
 @dataclass
@@ -34,20 +37,61 @@ def select(paths: list[Path], reference: Path | None, needed: bool) -> Selection
     if not reference.exists():
         raise InputError(f"{reference}: no such file or folder")
 
-    # Files that may be references wait, to see whether they serve as one.
-    candidates = _candidates(reference, paths)
-    waiting = [image for image in images if _place(image) in candidates]
-    boards = [image for image in images if _place(image) not in candidates]
-    _pair(boards, reference, candidates, boards, selection)
+    if reference.is_dir():
+        _pair_by_name(images, paths, reference, selection)
+    else:
+        selection.pairs = dict.fromkeys(images, reference)
+        alone = all(_place(image) == _place(reference) for image in images)
+        _set_aside([] if alone else images, paths, selection)
+    return selection
 
-    served = {_place(file) for file in selection.pairs.values() if file}
-    named = set(paths)  # a file that was asked for by name gets a verdict
-    selection.references = [f for f in waiting if _place(f) in served and f not in named]
+
+def _pair_by_name(
+    images: list[Path], paths: list[Path], folder: Path, selection: Selection
+) -> None:
+    def unreadable(error: OSError) -> None:
+        if _place(Path(error.filename)) not in map(_place, selection.problems):
+            raise InputError(f"{error.filename}: {error.strerror}")
+
+    files = [f for f in walk(folder, unreadable) if is_image(f) and not is_hidden(f.name)]
+    # Where boards lie in the folder too, only its files with a reference's name can be trusted.
+    own_name = folder.resolve().name.casefold() in FOLDERS
+    marked = [file for file in files if own_name or is_reference(file.relative_to(folder))]
+    if any(_lies_in(path, folder) for path in paths):
+        files = marked
+
+    # Files that may be references wait, to see whether they serve as one.
+    places = set(map(_place, files))
+    waiting = [image for image in images if _place(image) in places]
+    boards = [image for image in images if _place(image) not in places]
+    linked = {board for board in boards if board.is_symlink() and _lies_in(board, folder)}
+    _pair([board for board in boards if board not in linked], files, boards, selection)
+    _pair(linked, marked, boards, selection)
+    _set_aside(waiting, paths, selection)
+    rest = [image for image in waiting if image in selection.pairs]
+    _pair(rest, files, [*boards, *rest], selection)
+
+
+def _set_aside(images: list[Path], paths: list[Path], selection: Selection) -> None:
+    """Those that serve as a reference get no verdict, unless they were asked for by name."""
+    served, named = set(map(_place, filter(None, set(selection.pairs.values())))), set(paths)
+    selection.references = [f for f in images if _place(f) in served and f not in named]
     for file in selection.references:
         selection.pairs.pop(file, None)
-    rest = [image for image in waiting if image in selection.pairs]
-    _pair(rest, reference, candidates, [*boards, *rest], selection)
-    return selection
+
+
+def _pair(
+    images: Iterable[Path], files: list[Path], inspected: list[Path], selection: Selection
+) -> None:
+    taken = set(map(_inode, inspected))
+    by_place = {_place(file): file for file in sorted(files) if _inode(file) not in taken}
+    references = References(by_place)
+    for image in images:
+        try:
+            place = references.find(_place(image))
+            selection.pairs[image] = by_place[place] if place else None
+        except InputError as error:
+            selection.problems[image] = str(error)
 
 
 def _images_in(path: Path, selection: Selection) -> list[Path]:
@@ -79,42 +123,19 @@ def _images_in(path: Path, selection: Selection) -> list[Path]:
 
 def _is_picture(file: Path) -> bool:
     """Also in a format that we do not read: it must be reviewed, not overlooked."""
-    return is_image(file) or (mimetypes.guess_type(file.name)[0] or "").startswith("image/")
+    if is_image(file) or file.suffix.lower() in CAMERA_SUFFIXES:
+        return True
+    if file.suffix:
+        return (mimetypes.guess_type(file.name)[0] or "").startswith("image/")
+    with contextlib.suppress(InputError):
+        return file.is_file() and file_size(file) > 0
+    return True
 
 
-def _candidates(reference: Path, paths: list[Path]) -> dict[Path, Path]:
-    """The files that may serve as references, by their place.
-
-    In a folder that also holds boards to inspect, those are only the ones with a reference's name.
-    """
-    if not reference.is_dir():
-        return {_place(reference): reference}
-    files = filter(is_image, list_files(reference))
-    places = (path.resolve() if path.is_dir() else _place(path) for path in paths)
-    mixed = any(place.is_relative_to(reference.resolve()) for place in places)
-    if mixed and reference.resolve().name.casefold() not in FOLDERS:
-        files = filter(lambda file: is_reference(file.relative_to(reference)), files)
-    return {_place(file): file for file in files}
-
-
-def _pair(
-    images: list[Path],
-    reference: Path,
-    candidates: dict[Path, Path],
-    inspected: Iterable[Path],
-    selection: Selection,
-) -> None:
-    if not reference.is_dir():
-        selection.pairs |= dict.fromkeys(images, reference)
-        return
-    taken = set(map(_inode, inspected))
-    references = References(place for place in candidates if _inode(place) not in taken)
-    for image in images:
-        try:
-            place = references.find(_place(image))
-            selection.pairs[image] = candidates[place] if place else None
-        except InputError as error:
-            selection.problems[image] = str(error)
+def _lies_in(path: Path, folder: Path) -> bool:
+    """By its name, or by where its links lead."""
+    ways = (os.path.abspath, os.path.realpath)
+    return any(Path(way(path)).is_relative_to(way(folder)) for way in ways)
 
 
 def _place(file: Path) -> Path:

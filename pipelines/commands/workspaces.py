@@ -11,7 +11,7 @@ import sysconfig
 from pathlib import Path
 
 from pcb_models.errors import InputError
-from pcb_models.formats import files_digest, read_json
+from pcb_models.formats import file_digests, json_digest, read_json
 from pcb_models.inspection.images import list_files
 from pipelines.datasets.model import ADDED
 from pipelines.datasets.reading import read_dataset
@@ -48,10 +48,13 @@ def init(root: Path, data: Path | None) -> None:
     try:
         _create(workspace, data)
     except BaseException:
-        for entry in made[-1:] or root.iterdir():  # a half-made one would block the next try
+        for entry in root.glob("*"):  # a half-made one would block the next try
             shutil.rmtree(entry, ignore_errors=True)
             if entry.is_file():
                 entry.unlink()
+        for folder in made:
+            with contextlib.suppress(OSError):  # something else has come to lie in it
+                folder.rmdir()
         raise
     print(f"Ready. To train: cd {shlex.quote(str(root))} && dvc repro")
 
@@ -82,6 +85,7 @@ def run(workspace: Workspace, data: Path | None) -> int:
     provide_data(workspace, data)
     if status := dvc(workspace, "repro"):
         return status
+    VersionedData(workspace).remember()
     print(summary(workspace))
     return 0
 
@@ -126,29 +130,37 @@ def provide_data(workspace: Workspace, source: Path | None) -> None:
 def _take_source(workspace: Workspace, source: Path, state: State) -> None:
     """Replaces data/ only if that loses nothing which was added or corrected there."""
     _check_source(source, workspace)
-    data, began_as = workspace.data, VersionedData(workspace).source
-    if state != "absent":
-        if began_as is None:  # it did not come from a folder, or came before this was recorded
-            own = [file for file in list_files(data) if not file.is_relative_to(data / ADDED)]
-            began_as = files_digest(data, own)
-        if _digest(source) == began_as:
-            print(f"{data} is a copy of {source} already; any later changes to it stay")
-            return provide_data(workspace, None)
-        if state == "edited":
-            raise InputError(
-                f"{data}: has changes that DVC has not stored; "
-                "keep them with 'dvc add data', or move the folder away"
-            )
-        if _digest(data) != began_as:
-            raise InputError(
-                f"{data}: has additions or corrections that {source} would replace; to keep them, "
-                "use 'pcb data add', and to drop them, move the folder away first"
-            )
+    data, versioned = workspace.data, VersionedData(workspace)
+    if state == "absent":
+        return _replace_data(workspace, source)
+    if state == "stale" and not versioned.is_sample():
+        provide_data(workspace, None)
+
+    theirs, ours = _listing(source), _listing(data)
+    copied = {name: digest for name, digest in ours.items() if not name.startswith(f"{ADDED}/")}
+    if json_digest(theirs) == versioned.source or theirs == copied:
+        print(f"{data} is a copy of {source} already; any later changes to it stay")
+        return versioned.add(source=json_digest(theirs))
+    if state == "edited":
+        raise InputError(
+            f"{data}: has changes that DVC has not stored; "
+            "keep them with 'dvc add data', or move the folder away"
+        )
+    if versioned.source:
+        changed = json_digest(ours) != versioned.source
+    else:  # of unknown origin: if it is mostly this folder, the rest may be corrections
+        lost = len(ours.items() - theirs.items())
+        changed = copied != ours or (0 < lost < len(ours) / 2 and not versioned.is_sample())
+    if changed:
+        raise InputError(
+            f"{data}: has additions or corrections that {source} would replace; to keep them, "
+            "use 'pcb data add', and to drop them, move the folder away first"
+        )
     _replace_data(workspace, source)
 
 
-def _digest(folder: Path) -> str:
-    return files_digest(folder, list_files(folder))
+def _listing(folder: Path) -> dict[str, str]:
+    return file_digests(folder, list_files(folder))
 
 
 def check_apart(source: Path, workspace: Workspace) -> None:
@@ -186,7 +198,9 @@ def _replace_data(workspace: Workspace, source: Path | None) -> None:
             print(f"Copying {source} to {workspace.data}", flush=True)
             copy_files(source, new)
         replace_folder(new, workspace.data)
-    VersionedData(workspace).add(sample=source is None, source=_digest(workspace.data))
+    VersionedData(workspace).add(
+        sample=source is None, source=json_digest(_listing(workspace.data))
+    )
 
 
 def summary(workspace: Workspace) -> str:

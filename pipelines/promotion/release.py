@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pcb_models.errors import InputError
-from pcb_models.formats import files_digest, read_json
+from pcb_models.formats import file_digests, json_digest, read_json
 from pcb_models.inspection.bundle import CARD, FILES, REGISTERED, TRAINED_ON, WEIGHTS, registered_as
 from pipelines.scratch import scratch_folder
 from pipelines.swap import replace_folder
@@ -45,7 +45,7 @@ class Release:
         if not (held := self.held()) or held.version != version:
             return False
         files = [self.folder / name for name in held.files - {REGISTERED}]
-        return all(map(Path.is_file, files)) and files_digest(self.folder, files) == digest
+        return json_digest(file_digests(self.folder, filter(Path.is_file, files))) == digest
 
     def check_room(self, bundle: Path) -> None:
         """Refuses if this bundle would overwrite a file of the user's."""

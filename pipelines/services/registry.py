@@ -11,7 +11,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from pcb_models.errors import InputError
-from pcb_models.formats import Format, NewerFormat, files_digest, write_json
+from pcb_models.formats import Format, NewerFormat, file_digests, json_digest, write_json
 from pcb_models.inspection.bundle import REGISTERED, WEIGHTS, Bundle
 from pipelines.services.locking import RegistryLock, unless_overtaken
 from pipelines.services.tracking import Run, connect, relocated
@@ -43,7 +43,7 @@ def _version(entry: Any) -> Version:
 def folder_digest(folder: Path) -> str:
     files = (file for file in folder.rglob("*") if file.is_file())
     ours = [file for file in files if ADDED_LATER.isdisjoint(file.relative_to(folder).parts)]
-    return files_digest(folder, ours)
+    return json_digest(file_digests(folder, ours))
 
 
 class Registry:

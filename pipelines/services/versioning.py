@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import sqlite3
+import subprocess
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -26,6 +27,7 @@ class VersionedData:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.pointer = (workspace.root / "data.dvc").resolve()
+        self.synced = workspace.state / "data-md5"
 
     def is_sample(self) -> bool:
         """`dvc add` keeps a file's `meta`, so the mark names the one hash that it is true of."""
@@ -57,8 +59,27 @@ class VersionedData:
             if not output.cache.exists(on_disk.value):
                 return "edited"
             if on_disk.value == output.hash_info.value:
+                self.remember()
                 return "current"
-        return "stale" if self.pointer.stat().st_mtime_ns > self._last_change() else "edited"
+        if self.pointer.stat().st_mtime_ns > self._last_change():
+            return "stale"
+        # A file browser or a copy also leaves new times, so they alone do not show an edit.
+        unchanged = self.synced.exists() and self.synced.read_text() == on_disk.value
+        if unchanged and self._is_committed():
+            raise InputError(
+                f"{self.workspace.data}: is an earlier version than data.dvc names; run "
+                "'dvc checkout data.dvc' for that one, or 'dvc add data' to keep this one"
+            )
+        return "edited"
+
+    def remember(self) -> None:
+        """Notes that data/ is now what data.dvc names."""
+        self.synced.parent.mkdir(exist_ok=True)
+        self.synced.write_text(read_yaml(self.pointer)["outs"][0]["md5"])
+
+    def _is_committed(self) -> bool:
+        compare = ["git", "diff", "--quiet", "HEAD", "--", self.pointer.name]
+        return not subprocess.run(compare, cwd=self.pointer.parent, capture_output=True).returncode
 
     def _last_change(self) -> int:
         """A folder's time tells of a deletion; `ctime`, of a file restored with its old date."""
@@ -83,6 +104,7 @@ class VersionedData:
         if meta != before:
             content |= {"meta": meta} if meta else {}
             self.pointer.write_text(yaml.safe_dump(content, sort_keys=False))
+        self.remember()
 
     def pull(self) -> None:
         """From the cache if it can, so that no remote is needed for data added here."""
@@ -94,6 +116,7 @@ class VersionedData:
                     remote=repo.cloud.get_remote().name if not output.remote else None,
                 )
             repo.checkout([str(self.pointer)])
+        self.remember()
 
     @contextlib.contextmanager
     def _repo(self, doing: str) -> Iterator[Repo]:

@@ -12,8 +12,9 @@ from pipelines.fingerprint import code_digest
 
 SHARED = ("pcb_models.training.loop", "pcb_models.training.transfer", "pipelines.evaluation.coco")
 PARTS = ("pcb_models.backbones.", "pcb_models.necks.", "pcb_models.heads.", "pcb_models.layers.")
-# They only choose settings, for all models, and a run's identity holds what they chose.
-DEFAULTS = {"pcb_models.training.recipe", "pcb_models.heads.anchors"}
+# It only chooses settings, for all models, and a run's identity holds what it chose.
+DEFAULTS = {"pcb_models.training.recipe"}
+ANCHORS = "pcb_models.heads.anchors"
 
 
 @cache
@@ -22,6 +23,8 @@ def training_code(architecture: Architecture) -> str:
         model = Detector(ModelConfig(architecture))
     used = {kind.__module__ for layer in model.modules() for kind in type(layer).__mro__}
     unused = {name for name in sys.modules.copy() if _defines_layers(name)} - used
+    if not architecture.anchor_based:
+        unused.add(ANCHORS)
     own = [name for name in used if name.startswith(PARTS)]
     return code_digest(*SHARED, *own, without=unused | DEFAULTS)
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import boto3
 import botocore.config
@@ -12,7 +13,7 @@ import botocore.exceptions
 import numpy as np
 import pytest
 import writing
-from running import bundle_files, contents, free_ports, run
+from running import AUTHOR, bundle_files, contents, free_ports, run
 
 from pcb_models.errors import InputError
 from pcb_models.inspection.images import list_files, read_image, write_image
@@ -199,6 +200,49 @@ def test_the_same_folder_again_keeps_later_changes_and_another_one_asks(own, boa
     with pytest.raises(InputError, match="has additions or corrections"):
         provide_data(workspace, boards)
     assert {file: file.read_bytes() for file in list_files(workspace.data)} == before
+
+
+def test_a_pointer_from_git_is_not_overruled_by_a_file_browser_or_the_same_folder(own, boards):
+    workspace, more = own
+    pointer = workspace.root / "data.dvc"
+    first = pointer.read_text()
+    data.add(workspace, [more])
+    theirs = pointer.read_text()
+    run(workspace.root, "git", "add", "data.dvc")
+    run(workspace.root, "git", "commit", "--message", "More boards", env=AUTHOR)
+    pointer.write_text(first)
+    provide_data(workspace, None)
+    assert not (workspace.data / "pcb-added").exists()
+
+    pointer.write_text(theirs)  # as `git pull` would
+    time.sleep(0.05)
+    (workspace.data / ".DS_Store").touch()
+    with pytest.raises(InputError, match="earlier version than data"):
+        provide_data(workspace, None)
+    time.sleep(0.05)
+    pointer.touch()
+    provide_data(workspace, boards)
+    assert (workspace.data / "pcb-added").exists()
+
+
+def test_data_of_unknown_origin_keeps_its_corrections(own, boards):
+    workspace, _ = own
+    pointer = workspace.root / "data.dvc"
+    pointer.write_text(pointer.read_text().partition("meta:")[0])  # as the first release wrote it
+    labels = workspace.data / "labels.json"
+    labels.write_text(labels.read_text().replace('"spur"', '"burr"'))
+    VersionedData(workspace).add()
+    with pytest.raises(InputError, match="has additions or corrections"):
+        provide_data(workspace, boards)
+
+    # The sample's pointer, as `git stash` brings it back, does not displace the folder asked for.
+    shutil.copyfile(boards / "labels.json", labels)
+    VersionedData(workspace).add()
+    time.sleep(0.05)
+    shutil.copyfile(Path(__file__).parents[2] / "data.dvc", pointer)
+    provide_data(workspace, boards)
+    assert contents(workspace.data / "images") == contents(boards / "images")
+    assert VersionedData(workspace).state() == "current"
 
 
 def test_a_name_that_is_not_utf_8_gives_one_line(tmp_path, boards):

@@ -20,6 +20,7 @@ from typer.testing import CliRunner
 
 from pcb_models.formats import file_digest
 from pcb_models.inspection.bundle import ONNX, TRAINED_ON, Bundle
+from pcb_models.inspection.coverage import missed_share
 from pcb_models.inspection.focus import softness, softness_limit, unclear_place
 from pcb_models.inspection.images import write_image
 from pcb_models.inspection.inspector import Inspector
@@ -152,6 +153,11 @@ def test_a_camera_that_sees_parts_on_purpose_says_so(trained, good, predict, tmp
 def test_the_plain_margin_of_a_reference_need_not_be_seen(inspector, good):
     image, reference = good
     assert inspector.inspect(image, np.pad(reference, 30, constant_values=90)).verdict == "pass"
+    # Faint traces beside a bright pad are no plain margin.
+    faint = np.where(np.arange(1000) % 20 < 10, 60, 100).astype(np.uint8)[None].repeat(1000, 0)
+    faint[480:520, 480:520] = 250
+    shift = np.array([[1.0, 0, -100], [0, 1, -100]])
+    assert missed_share(faint, shift, (800, 800)) == pytest.approx(0.36)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -194,6 +200,17 @@ def test_an_image_under_inspection_is_never_a_reference(predict):
             "review",
             False,
         )
+    # Through links; and a board whose name only ends like a reference's.
+    save({"lot/sn1_high_temp.png": image, "lot/sn1_high_load.png": image})
+    Path("all").mkdir()
+    Path("all/today").symlink_to("../lot")
+    Path("sn1_retake.png").symlink_to("lot/sn1_retake.png")
+    for path, folder in [
+        ("all/today/sn1_retake.png", "all"),
+        ("sn1_retake.png", "lot"),
+        ("lot/sn1_high_load.png", "lot"),
+    ]:
+        assert Path(predict(path, "--reference", folder)[path]["reference"]).name == "sn1_temp.png"
     Path("golden").mkdir()
     Path("golden/sn2.png").symlink_to("../lot/sn2.png")
     rows = predict("lot", "--reference", "golden")
@@ -231,11 +248,11 @@ def test_every_image_gets_a_verdict_or_is_listed(predict):
 
 
 def test_a_folder_that_cannot_be_read_is_listed(trained, good, tmp_path):
-    write_image(tmp_path / "golden.png", good[1])
+    write_image(tmp_path / "lot/a_temp.png", good[1])
     write_image(tmp_path / "lot/closed/a.png", good[0])
     (tmp_path / "lot/closed").chmod(0)
     no_override = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
-    arguments = "predict", trained, "lot", "--reference", "golden.png", "--fail-on", "review"
+    arguments = "predict", trained, "lot", "--reference", "lot", "--fail-on", "review"
     done = run(tmp_path, "pcb", *arguments, wrapper=no_override * (not os.geteuid()), status=3)
     (tmp_path / "lot/closed").chmod(0o700)
     assert "lot/closed  (this folder cannot be read: Permission denied)" in done.output
@@ -261,7 +278,9 @@ def test_a_camera_may_reuse_its_buffer(inspector, tmp_path, through_a_file):
     def camera():
         for frame[:], golden[:] in pairs:
             write_image(tmp_path / "latest.bmp", frame)
-            yield tmp_path / "latest.bmp" if through_a_file else frame, golden
+            write_image(tmp_path / "golden.bmp", golden)
+            files = tmp_path / "latest.bmp", tmp_path / "golden.bmp"
+            yield files if through_a_file else (frame, golden)
 
     expected = [inspector.inspect(*pair)[:3] for pair in pairs]
     assert [result[:3] for result in inspector.inspect_all(camera())] == expected

@@ -50,6 +50,7 @@ def changed(before, after):
         ("necks/umsfpn.py", ["yolo-ums"]),
         ("layers/transformer.py", ["yolo-ums"]),
         ("heads/anchor_based.py", ["yolov5s"]),
+        ("heads/anchors.py", ["yolov5s"]),
         ("backbones/lite.py", ["pcb-lite"]),
         ("backbones/dense_hrnet.py", []),
     ],
