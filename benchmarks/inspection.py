@@ -1,6 +1,6 @@
 """The champion in release/ on the workspace's test images, made harder in several ways.
 
-python benchmarks/inspection.py {moved,stitched,relit,panel,runtimes}... [--side validation]
+python benchmarks/inspection.py {tiles,moved,stitched,relit,panel,runtimes}... [--side validation]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -47,6 +48,15 @@ class Bench:
     def report(self, name: str, found: list[Detections], truths: list[Truth]) -> None:
         scores = headline(found, truths, len(self.classes))
         print(f"{name}: AP {100 * scores['ap']:.1f}, AP50 {100 * scores['ap50']:.1f}")
+
+    def tiles(self) -> None:
+        """A model that has learnt something of the training grids changes with the tile size."""
+        bundle = self.inspector.bundle
+        for tile in (384, 640):
+            steps = replace(bundle.preprocessing, tile=tile)
+            self.inspector.bundle = replace(bundle, preprocessing=steps)
+            self.report(f"tiles of {tile} px", self.detect(self.pairs), self.truths)
+        self.inspector.bundle = bundle
 
     def moved(self) -> None:
         """Boxes count if their centre is clear of the border that the move can uncover."""
@@ -164,7 +174,7 @@ def timed(arguments: list[object]) -> str:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "parts", nargs="+", choices=["moved", "stitched", "relit", "panel", "runtimes"]
+        "parts", nargs="+", choices=["tiles", "moved", "stitched", "relit", "panel", "runtimes"]
     )
     parser.add_argument("--side", default="test")
     arguments = parser.parse_args()

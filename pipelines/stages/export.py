@@ -104,8 +104,9 @@ def _good_classes(dataset: Dataset, trained_on: set[str], params: Params) -> lis
             f"params.yaml: export.good_classes: the data has no class {unknown[0]!r}; "
             f"it has {', '.join(dataset.classes)}"
         )
-    if good:
-        print(f"no defect, so they reject nothing (export.good_classes): {', '.join(good)}")
+    if not good:
+        return []
+    print(f"no defect, so they reject nothing (export.good_classes): {', '.join(good)}")
     for side in ("validation", "test"):
         images = dataset.unseen(dataset.on(side), trained_on)
         if all(box.name in good for image in images for box in image.boxes):

@@ -135,8 +135,8 @@ def test_rollback_and_moves_by_hand_last(line):
     line.configure(EQUAL_WILL_DO)
     line.submit()
     first = contents(HERE.release)
-    classes = Bundle.read(HERE.bundle).classes
-    assert line.submit(nudge=1, thresholds=dict.fromkeys(classes, 0.05)) == ("promoted", 2)
+    lower = {name: 0.999 * value for name, value in Bundle.read(HERE.bundle).thresholds.items()}
+    assert line.submit(nudge=1, thresholds=lower) == ("promoted", 2)
     promotion.rollback(HERE, "too many false calls")
     assert contents(HERE.release) == first
     assert line.repro() == ("withdrawn", 1)

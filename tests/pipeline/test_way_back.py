@@ -152,9 +152,11 @@ def test_wrong_labels_rank_above_right_ones(box, label, reason):
 
 def test_what_the_parent_trained_on_chooses_and_scores_nothing(workspace, monkeypatch):
     seen = Bundle.read(HERE.release).trained_on(HERE.release)
-    changes = {"train.init": 1, "train.steps": 2, "split.validation": 0.4, "split.test": 0.4}
-    write_params(workspace, changes | {"split.seed": 3})
-    params = load_params(HERE.params)
+    write_params(workspace, {"train.init": 1, "train.steps": 2})
+    params, ledger = load_params(HERE.params), json.loads(HERE.ledger.read_text())
+    for number, digest in enumerate(sorted(seen)[:8]):  # as another split might place them
+        ledger["sides"][digest] = ("validation", "test")[number % 2]
+    HERE.ledger.write_text(json.dumps(ledger))
     for stage in (split, augment):
         stage.run(HERE, params)
     dataset = read_manifest(HERE.manifest)
