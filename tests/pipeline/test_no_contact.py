@@ -3,7 +3,7 @@
 import re
 import time
 
-from running import SCRIPTS, Running, run
+from running import SCRIPTS, Running, free_ports, run
 
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 IDLE_SECONDS = 25  # ONNX Runtime's first upload comes within 20
@@ -20,6 +20,19 @@ for runtime in ("onnx", "openvino"):
     inspector = Inspector("outputs/bundle", runtime=runtime)
     print(inspector.inspect("data/images/board000_0.jpg", "data/references/board000.jpg").verdict)
 time.sleep({IDLE_SECONDS})
+"""
+# The request must come from inside the server's network namespace.
+SERVE_AND_ASK = """
+import base64, pathlib, subprocess, sys, urllib3
+serve = "mlflow models serve -m models:/pcb-defects@champion --env-manager local -p"
+server = subprocess.Popen([*serve.split(), sys.argv[1]])
+files = {"image": "data/images/board000_0.jpg", "reference": "data/references/board000.jpg"}
+row = {key: base64.b64encode(pathlib.Path(f).read_bytes()).decode() for key, f in files.items()}
+patient = urllib3.Retry(300, backoff_factor=1, backoff_max=1)
+url = f"http://127.0.0.1:{sys.argv[1]}/invocations"
+answer = urllib3.request("POST", url, json={"dataframe_records": [row]}, retries=patient)
+print("verdict:", answer.json()["predictions"][0]["verdict"], flush=True)
+server.wait()
 """
 LATE_CONTACT = """
 import pathlib, socket, time
@@ -63,13 +76,10 @@ def test_the_served_model_contacts_nothing(workspace, watch):
         "MLFLOW_TRACKING_URI": f"sqlite:///{workspace}/mlflow.db",
         "MLFLOW_DISABLE_TELEMETRY": "true",
     }
-    command = "mlflow models serve -m models:/pcb-defects@champion --env-manager local -p 5077"
-    with Running(workspace, *command.split(), wrapper=watch.wrapper, env=env) as server:
-        server.wait_for("running on")
+    [port] = free_ports(1)
+    command = "python", "-c", SERVE_AND_ASK, port
+    with Running(workspace, *command, wrapper=watch.wrapper, env=env) as server:
+        server.wait_for("verdict: reject")
         time.sleep(IDLE_SECONDS)
-        assert any(
-            "onnxruntime" in str(process.memory_maps())
-            for process in server.seen
-            if process.is_running()
-        )
+    assert watch.contacted >= {(str(port), "127.0.0.1")}
     assert_only_talks_to_itself(watch)

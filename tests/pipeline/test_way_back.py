@@ -25,8 +25,7 @@ from pipelines.review.ranking import label_doubt, uncertainty
 from pipelines.stages import augment, export, split, train
 from pipelines.studies.definition import Trial
 from pipelines.studies.trial import run_trial
-from pipelines.training.dispatch import Dispatcher
-from pipelines.training.job import Job
+from pipelines.training.record import Record
 from pipelines.workspace import Workspace
 
 HERE = Workspace()
@@ -176,21 +175,16 @@ def test_what_the_parent_trained_on_chooses_and_scores_nothing(workspace, monkey
     # A study's variant from scratch is scored on the same images as the fine-tuned one.
     scratch = params.model_copy(update={"train": params.train.model_copy(update={"init": None})})
     trials = [Trial("tuned", 0, params), Trial("from scratch", 0, scratch)]
-    for plan in study._plans(Workspace.at(workspace), trials):
+    plans = study._plans(Workspace.at(workspace), trials)
+    for plan in plans:
         assert len(plan.job.trainer().validation.examples) == len(fresh["validation"])
         run_trial(plan.workspace, plan.job, plan.seen)
         metrics = json.loads(plan.result.read_text())
         assert all(metrics[side]["images"] == len(fresh[side]) for side in fresh)
     assert scored == {*fresh["validation"], *fresh["test"]}
 
-    requests = []
-
-    def train_here(dispatcher, work, request, key):
-        requests.append(request)
-        Job.plan(request, gpu=False).run(lambda _: None)
-
-    monkeypatch.setattr(Dispatcher, "carry_out", train_here)
+    # The pipeline finds the study's run, whose identity covers what it left out.
     train.run(HERE, params)
+    assert Record.read(HERE.trained).identity == plans[0].job.identity
     export.run(HERE, params)
-    assert requests[0].left_out == plan.job.request.left_out != []
     assert scored.isdisjoint(seen)
