@@ -12,6 +12,7 @@ WINDOW, INNER_WINDOW = 19, 13  # the reference's is smaller, for it may lie a fe
 RIM = 8
 LEAST_RISE, LEAST_SLOPE = 20, 12  # levels; less is noise or shading
 LEAST_SOFTNESS = 2.6  # that of a straight edge which is blurred by about 5 px
+NEW_SOFTNESS = 2.0  # enough for a shape that the reference lacks; a blurred speck has about 2.5
 LEAST_EDGE_AREA = 0.22  # of the inner window; a line through it has more, and a speck less
 
 
@@ -54,7 +55,7 @@ def unclear_place(
     With an aligned reference, that is where its edges are lost or a soft shape has appeared.
     Without one, it is where edges are softer than `most_softness`.
     """
-    if (limit := most_softness if reference is None else LEAST_SOFTNESS) is None:
+    if (limit := most_softness if reference is None else NEW_SOFTNESS) is None:
         return None
     ours = Edges(image)
     rise, steepest = ours.rise(), ours.steepest()
