@@ -88,7 +88,8 @@ def fewest_per_pass(recipe: Recipe) -> int:
 class Batches:
     """The batch's next samples fill a quilt's gaps, and top up a share that is too small.
 
-    So the global batch is the same on any number of ranks, and no rank learns from lone crops.
+    So any number of ranks draws the same global batch, but for its blocks, and no rank learns from
+    lone crops.
     """
 
     def __init__(
