@@ -23,6 +23,7 @@ CELL = 8  # pixels on a side of a cell of the map
 SPECK_WINDOW = 3  # pixels at half the size
 WIDE_WINDOWS = 3, 11  # cells
 TOLERANCE = np.ones((3, 3), np.uint8)  # at half the size, so an edge may lie 2 px off
+LIGHT_TOLERANCE = 0.05  # of the brighter level; a smooth gain does not follow all light
 BORDER = 2  # pixels at half the size, whose neighbours are not all seen
 OUTLINE = 0.5  # of a limit; a box reaches as far as the difference stays above this
 TILE = 1024
@@ -114,7 +115,11 @@ def unexplained(pair: np.ndarray) -> np.ndarray:
     planes, excess = cv2.split(pair), np.zeros(pair.shape[:2], np.uint8)
     for number, own in enumerate(planes):
         other = planes[number - len(planes) // 2]
-        above = cv2.subtract(own, cv2.dilate(other, TOLERANCE))
-        below = cv2.subtract(cv2.erode(other, TOLERANCE), own)
+        above = _excess(own, cv2.dilate(other, TOLERANCE))
+        below = _excess(cv2.erode(other, TOLERANCE), own)
         excess = np.maximum(excess, np.maximum(above, below))
     return excess
+
+
+def _excess(bright: np.ndarray, dark: np.ndarray) -> np.ndarray:
+    return cv2.addWeighted(bright, 1 - LIGHT_TOLERANCE, dark, -1, 0)

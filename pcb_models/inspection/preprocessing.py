@@ -37,7 +37,7 @@ class Preprocessing:
     overlap: int = 128
     bit_depths: tuple[int, ...] = images.BIT_DEPTHS  # of 16-bit files; one, if the data had any
     padding: Padding = "edge"  # up to a multiple of 32
-    affine_only: bool = False  # no bend and no fixture, as the first release aligned
+    affine_only: bool = False  # no bend, fixture or fit of colours, as the first release aligned
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Preprocessing":
@@ -136,7 +136,7 @@ class ModelInput:
             rough = self._rough_reference((0, 0), small)
             self.lighting = fit_lighting(rough, alignment.IDENTITY, small)
         else:
-            self.lighting = fit_lighting(golden.pixels, self.warp, self.image)
+            self.lighting = fit_lighting(golden.pixels, self.warp, self.image, not affine_only)
 
     def __getitem__(self, window: tuple[slice, slice]) -> np.ndarray:
         image = self.image[window]

@@ -18,7 +18,7 @@ from pipelines.synthesis.scanning import rescan
 PERCENTILE, MARGIN = 98, 1.3  # the rest may be defects that nobody has labelled
 MAX_TIMES_MEDIAN = 2
 SAMPLED_PAIRS, MIN_MOVED = 30, 3
-MIN_LIMITS = 0.5, 0.2, 0.12  # even if the training images are copies of their references
+MIN_LIMITS = 0.5, 0.16, 0.12  # even if the training images are copies of their references
 
 
 def fit_difference_limits(
@@ -26,7 +26,8 @@ def fit_difference_limits(
 ) -> list[float]:
     """Return limits clearly beyond what these images show outside their defects.
 
-    They also allow for rescans of the references, whose light and place vary.
+    They also allow for rescans of the references, whose light and place vary. Generated images
+    count only by their median: their worst scans are made to be hard, and show no real board.
     """
     loader = InputLoader(preprocessing)
 
@@ -45,11 +46,15 @@ def fit_difference_limits(
         return measure(rescan(preprocessing.read(reference), rng), reference, [])
 
     paired = [image for image in images if image.reference]
-    groups = in_parallel(of_image, paired), in_parallel(of_rescan, plan_rescans(paired, seed=1))
+    groups = [
+        (in_parallel(of_image, [image for image in paired if not image.generated]), _beyond),
+        (in_parallel(of_image, [image for image in paired if image.generated]), _beyond_median),
+        (in_parallel(of_rescan, plan_rescans(paired, seed=1)), _beyond),
+    ]
     limits = np.array(MIN_LIMITS)
-    for group in groups:
+    for group, fit in groups:
         if measured := list(chain.from_iterable(group)):
-            limits = np.maximum(limits, _beyond(np.array(measured)))
+            limits = np.maximum(limits, fit(np.array(measured)))
     return limits.round(3).tolist()
 
 
@@ -64,5 +69,8 @@ def moves_on_fixture(images: list[Image], data: Path, preprocessing: Preprocessi
 def _beyond(measured: np.ndarray) -> np.ndarray:
     """Return limits for differences by (image, window). A few bad images must not widen them."""
     usual = np.percentile(measured, PERCENTILE, axis=0, method="lower")  # never the worst image
-    ceiling = np.maximum(GROSS_DIFFERENCES, MAX_TIMES_MEDIAN * np.median(measured, axis=0))
-    return np.minimum(MARGIN * usual, ceiling)
+    return np.minimum(MARGIN * usual, np.maximum(GROSS_DIFFERENCES, _beyond_median(measured)))
+
+
+def _beyond_median(measured: np.ndarray) -> np.ndarray:
+    return MAX_TIMES_MEDIAN * np.median(measured, axis=0)

@@ -41,7 +41,7 @@ def drop_graphs(step):
 
 @pytest.mark.parametrize("name", ["pcb-lite", "yolo-ums", "yolo11n", "yolov5s", "yolo-dhgc"])
 def test_each_model_learns_and_no_step_waits_for_the_device(examples, gpu, name):
-    learner = trainer(examples, name, held_out=examples, on=gpu, **FAST)
+    learner = trainer(examples, name, held_out=examples, on=gpu, **FAST | {"steps": 400})
     history = [report.entry for report in learner.run()]
     assert learner.train_step.backward.recorded
     assert learner.train_step.update.recorded
