@@ -24,6 +24,11 @@ class Outputs[Array](NamedTuple):
 Network = Callable[[np.ndarray], Outputs[np.ndarray]]
 
 
+def ignored_class[Labels: (int, np.ndarray)](label: Labels) -> Labels:
+    """Return the label of an area that is ignored for this class alone. It is below IGNORED."""
+    return IGNORED - 1 - label
+
+
 def channel_count(colour: bool, reference: bool) -> int:
     """Count the input's channels: the image's, then the reference's."""
     return (3 if colour else 1) * (2 if reference else 1)

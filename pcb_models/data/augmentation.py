@@ -15,6 +15,7 @@ AugmentStyle = Literal["fast", "yolo-ums", "yolo-dhgc"]
 
 PAPER_COPIES = {"yolo-ums": 3357 / 1386 - 1, "yolo-dhgc": 5}
 ENOUGH_IMAGES, MAX_COPIES, MAX_BYTES = 600, 4, 2e9  # the limits of the fast style
+MAX_TURNED_ASPECT = 4  # an image with a longer box turns less
 
 
 def box_sizes(boxes: np.ndarray) -> np.ndarray:
@@ -39,7 +40,7 @@ def clip_boxes(
     before, after = box_sizes(boxes), box_sizes(clipped)
     long_enough = (after >= min_length * before).all(1)
     large_enough = after.prod(1) >= min_area * before.prod(1)
-    return clipped, np.where(labels == IGNORED, (after > 0).all(1), long_enough & large_enough)
+    return clipped, np.where(labels <= IGNORED, (after > 0).all(1), long_enough & large_enough)
 
 
 def flip_matrices(flips: np.ndarray) -> np.ndarray:
@@ -81,7 +82,7 @@ def zoom_example(example: Example, factor: float) -> Example:
 
 def rotate_example(example: Example, degrees: float) -> Example:
     """Rotate about the centre. A box follows its inner ellipse, so that it does not grow."""
-    pixels, boxes, labels, _ = example
+    pixels, boxes, labels, *_ = example
     height, width = pixels.shape[:2]
     warp = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
     channels = [
@@ -135,7 +136,10 @@ def adjust_hsv_batch(pixels: "Tensor", changes: "Tensor") -> "Tensor":
 
 
 def _fast(example: Example, rng: np.random.Generator) -> Example:
-    example = rotate_example(example, rng.uniform(-8, 8))
+    # A long box does not say which way its defect slants, so a turn would give it a false width.
+    sizes = box_sizes(example.boxes).clip(min=1)
+    thinness = (sizes.min(1) / sizes.max(1)).min(initial=1)
+    example = rotate_example(example, rng.uniform(-8, 8) * min(1, MAX_TURNED_ASPECT * thinness))
     hsv = rng.uniform(-0.01, 0.01), *rng.uniform(0.8, 1.2, 2)
     pixels = adjust_hsv(example.pixels, *hsv)
     return example._replace(pixels=add_noise(pixels, rng.uniform(0, 5), rng))

@@ -15,7 +15,6 @@ from pcb_models.data.augmentation import adjust_hsv_batch
 from pcb_models.data.settings import SamplerSettings
 from pcb_models.data.shards import Example
 from pcb_models.data.windows import PADDING_GREY, Boxes, ImageIndex, Views, choose_reader, warp
-from pcb_models.network import IGNORED
 
 MAX_LOG_ZOOM = 0.3  # from 0.74 to 1.35
 MISALIGNMENT = 0.7  # the reference's standard deviation, in pixels
@@ -72,9 +71,7 @@ class CropSampler:
         self.reader = choose_reader(examples, window_size, None, device)
         # Defects are used in turn, so that each is seen about equally often.
         _, labels, owners = self.index.boxes
-        defects = np.random.default_rng(settings.seed).permutation(
-            np.flatnonzero(labels != IGNORED)
-        )
+        defects = np.random.default_rng(settings.seed).permutation(np.flatnonzero(labels >= 0))
         painted = np.array([example.painted for example in examples])[owners[defects]]
         self.varied_blend, self.plain_blend = _blends(defects, labels[defects], painted)
 

@@ -82,7 +82,8 @@ class AnchorBasedHead(Head):
         places = cell_index.flatten(1)[..., None].expand_as(quality)
         objectness = torch.zeros_like(raw[..., 4]).scatter_reduce_(1, places, quality, "amax")
         points = (cell_grid(rows, columns, level.device) + 0.5) * stride
-        counted = ((objectness > 0) | ~targets.ignores(points, stride)[..., None]).float()
+        is_ignored = targets.ignores(points, stride, self.classes).any(2, keepdim=True)
+        counted = ((objectness > 0) | ~is_ignored).float()
         # YOLOv5 scales this by image area over 640², but a crop grid's area depends on the ranks.
         object_loss = F.binary_cross_entropy_with_logits(raw[..., 4], objectness, counted)
         return torch.stack([box_loss, OBJECTNESS_GAINS[index] * object_loss, class_loss])

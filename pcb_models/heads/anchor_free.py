@@ -53,7 +53,9 @@ class AnchorFreeHead(Head):
         box_index, weight = assign(scores, predicted, points, targets, self.strides[0])
         labels = targets.labels.clamp(min=0).gather(1, box_index)
         class_targets = torch.zeros_like(logits).scatter_(2, labels[..., None], weight[..., None])
-        counted = ((weight > 0) | ~targets.ignores(points, strides))[..., None].float()
+        counted = (
+            (weight > 0)[..., None] | ~targets.ignores(points, strides, self.classes)
+        ).float()
         class_loss = F.binary_cross_entropy_with_logits(
             logits, class_targets, counted, reduction="sum"
         )

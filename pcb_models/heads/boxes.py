@@ -4,24 +4,28 @@ import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-from pcb_models.network import IGNORED, Outputs
+from pcb_models.network import IGNORED, Outputs, ignored_class
 
 EPS = 1e-7
 
 
 class Targets(NamedTuple):
     boxes: Tensor  # (N, M, 4)
-    labels: Tensor  # (N, M): a class, IGNORED, or -1 in the slots that pad an image to M boxes
+    labels: Tensor  # (N, M): a class, IGNORED, an `ignored_class`, or -1 in an empty slot
 
-    def ignores(self, points: Tensor, strides: Tensor | int) -> Tensor:
-        """Return (N, P): whether a cell at `points` (P, 2) may stand for an area to ignore."""
+    def ignores(self, points: Tensor, strides: Tensor | int, classes: int) -> Tensor:
+        """Return (N, P, classes): whether cells at `points` (P, 2) lie in an area to ignore."""
         top_left, bottom_right = self.boxes[:, :, None].split(2, 3)
         # A thin area may hold no cell's centre, so each is at least a cell wide.
         half_size = ((bottom_right - top_left) / 2).clamp(min=strides / 2)
         inside = ((points - (top_left + bottom_right) / 2).abs() <= half_size).all(3)
-        return (inside & (self.labels == IGNORED)[..., None]).any(1)
+        labels = self.labels[..., None]
+        each_class = ignored_class(0) - torch.arange(classes, device=labels.device)
+        applies = (labels == IGNORED) | (labels == each_class)  # (N, M, classes)
+        return inside.float().mT @ applies.float() > 0
 
 
 class ClassOutputs(NamedTuple):

@@ -16,6 +16,7 @@ from pcb_models.inspection.images import Picture, Snapshot, size_of
 from pcb_models.inspection.postprocessing import EMPTY, concatenate
 from pcb_models.inspection.preprocessing import InputLoader, ModelInput, Preprocessing, Reference
 from pcb_models.inspection.quality import Limits
+from pcb_models.inspection.scales import add_large_defects
 from pcb_models.inspection.tiling import detect
 from pcb_models.inspection.verdicts import Evidence, Findings, check_image
 from pcb_models.network import Network, Outputs
@@ -97,6 +98,7 @@ class Predictor:
         model_input = ModelInput(pixels, golden, settings, self.aligned)
         evidence = Evidence(model_input, network, self.limits)
         found = detect(evidence.network, evidence, settings, map_tiles)
+        found = add_large_defects(found, evidence.network, model_input, settings, map_tiles)
 
         margins = np.hstack([found.boxes[:, :2], size_of(model_input.image) - found.boxes[:, 2:]])
         found = found._replace(boxes=found.boxes / model_input.scale)

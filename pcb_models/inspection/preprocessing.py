@@ -24,6 +24,8 @@ from pcb_models.inspection.warping import (
 )
 from pcb_models.network import Padding, channel_count
 
+Shrink = tuple[int, int]  # the factors in x and in y
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -38,10 +40,13 @@ class Preprocessing:
     bit_depths: tuple[int, ...] = images.BIT_DEPTHS  # of 16-bit files; one, if the data had any
     padding: Padding = "edge"  # up to a multiple of 32
     affine_only: bool = False  # no bend, fixture or fit of colours, as the first release aligned
+    shrinks: tuple[Shrink, ...] = ()  # coarser scales, for large defects; see scales.py
+    max_side: int = 0  # with them: of the boxes that each scale is for, in its own pixels
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Preprocessing":
-        return replace(cls(**content), bit_depths=tuple(content["bit_depths"]))
+        shrinks = tuple(map(tuple, content.get("shrinks", ())))
+        return replace(cls(**content), bit_depths=tuple(content["bit_depths"]), shrinks=shrinks)
 
     def read(self, path: Path) -> np.ndarray:
         return images.read_image(path, self.bit_depths)
@@ -65,11 +70,14 @@ class Preprocessing:
     def size(self, height: int, width: int) -> float:
         """Estimate how many bytes the model's input has for an image."""
         channels = channel_count(self.colour, self.reference)
-        return height * width * self.factor(height, width) ** 2 * channels
+        copies = 1 + sum(1 / (across * down) for across, down in self.shrinks)
+        return height * width * self.factor(height, width) ** 2 * channels * copies
 
     def __str__(self) -> str:
         size = f"long side {self.long_side} px" if self.long_side else f"scale {self.scale:g}"
         reference = "with references" if self.reference else "no references"
+        if shrinks := ", ".join(f"{across}×{down}" for across, down in self.shrinks):
+            size += f", and shrunk by {shrinks} for large defects"
         return f"{'colour' if self.colour else 'grey'}, {reference}, {size}"
 
 

@@ -15,6 +15,7 @@ from pcb_models.detector import Detector, as_network
 from pcb_models.errors import InputError
 from pcb_models.inspection.postprocessing import Detections
 from pcb_models.inspection.preprocessing import Preprocessing
+from pcb_models.inspection.scales import add_large_defects
 from pcb_models.inspection.tiling import detect
 from pcb_models.layers.conv import fuse_model, measure_statistics
 from pcb_models.training import checkpoint, distributed
@@ -123,8 +124,13 @@ class Trainer:
             return {}
         examples, preprocessing, score = self.validation
         network = as_network(fuse_model(model), self.hardware.autocast)
-        images = [examples[index].pixels for index in distributed.local_range(len(examples))]
-        detections = distributed.all_gather([detect(network, x, preprocessing) for x in images])
+
+        def candidates(index: int) -> Detections:
+            found = detect(network, examples[index].pixels, preprocessing)
+            return add_large_defects(found, network, examples[index].pixels, preprocessing)
+
+        own = distributed.local_range(len(examples))
+        detections = distributed.all_gather(list(map(candidates, own)))
         return distributed.run_and_broadcast(lambda: score(detections))
 
     def _validates_after(self, step: int) -> bool:

@@ -23,6 +23,8 @@ MIN_VALIDATION_BOXES = 100  # with fewer, unfinished weights would be chosen by 
 MIN_TYPICAL_BOX, MAX_TYPICAL_BOX = 16, 56  # scaling brings the median box into this range
 MIN_SMALL_BOX = 8  # shrinking stops before small boxes fall below the finest stride
 
+MIN_CROP, MAX_CROP, CROP_ROOM = 96, 256, 1.25  # pixels; and times a box's long side
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(SamplerSettings):
@@ -169,14 +171,20 @@ def choose_scale(boxes: np.ndarray) -> float:
 
 
 def choose_crop(boxes: np.ndarray, labels: np.ndarray, max_image_size: int) -> int:
-    """Return a crop size with room for nearly all boxes, and for most of even a rare class."""
+    """Return a crop size with room for nearly all boxes, and for most of even a rare class.
+
+    If that would be too large, it is for the smaller boxes, and the others are learnt shrunk.
+    """
     lengths = box_sizes(boxes).max(1)
     by_class = [np.percentile(lengths[labels == label], 75) for label in np.unique(labels)]
-    wanted = 1.25 * max(np.percentile(lengths, 95), *by_class)
-    return max(96, round_up_to_stride(min(wanted, max_image_size, PAPER_IMAGE_SIZE)))
+    wanted = min(CROP_ROOM * max(np.percentile(lengths, 95), *by_class), max_image_size)
+    if wanted > MAX_CROP:
+        smaller = lengths[lengths <= min(MAX_CROP / CROP_ROOM, 2 * np.median(lengths))]
+        wanted = CROP_ROOM * np.percentile(smaller, 95) if len(smaller) else MAX_CROP / 2
+    return int(np.clip(round_up_to_stride(wanted), MIN_CROP, MAX_CROP))
 
 
-def choose_tiling(boxes: np.ndarray) -> tuple[int, int]:
+def choose_tiling(boxes: np.ndarray, max_side: float = math.inf) -> tuple[int, int]:
     """Return a tile size and an overlap, such that nearly every box lies whole in some tile."""
-    overlap = round_up_to_stride(np.percentile(box_sizes(boxes).max(1), 99.5) + 16)
+    overlap = round_up_to_stride(min(np.percentile(box_sizes(boxes).max(1), 99.5), max_side) + 16)
     return max(PAPER_IMAGE_SIZE, 4 * overlap), overlap

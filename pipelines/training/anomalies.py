@@ -25,7 +25,7 @@ from pipelines.workspace import Workspace
 NAME = "patch-memory"
 SETTINGS, MEMORY = "anomaly.json", "anomaly.safetensors"  # beside a run's weights
 FORMAT = Format()
-MIN_SIZE, MAX_SIZE = 256, 512  # of `anomaly.size: auto`
+MIN_SIZE, FINE_SIZE, MAX_SIZE = 256, 352, 512  # of `anomaly.size: auto`
 MAX_PIXELS = 256 * 256 * 256  # of all images together; their features take 0.4 GB
 MARGIN = 1.01  # so that an image as odd as the last good one passes
 MAX_TIMES_MEDIAN = 1.5  # a defect among the good images must not raise the threshold
@@ -72,9 +72,15 @@ def read_settings(trained: Path) -> AnomalySettings | None:
 
 
 def choose_size(dataset: Dataset, params: Params) -> int:
-    """Return the long side of the memory's images: by default half of theirs, within limits."""
-    usual = np.median([max(image.width, image.height) for image in dataset.in_split("train")])
-    automatic = round_up_to_stride(np.clip(usual / 2, MIN_SIZE, MAX_SIZE))
+    """Return the long side of the memory's images: by default half of theirs, within limits.
+
+    Few images leave room for more pixels, and gain most by them.
+    """
+    train = dataset.in_split("train")
+    usual = np.median([max(image.width, image.height) for image in train])
+    has_room = len(train) * FINE_SIZE**2 <= MAX_PIXELS and usual >= FINE_SIZE
+    least = FINE_SIZE if has_room else MIN_SIZE
+    automatic = round_up_to_stride(np.clip(usual / 2, least, MAX_SIZE))
     return unless_auto(params.anomaly.size) or automatic
 
 

@@ -116,7 +116,7 @@ def _export_detector(
     tile = max(prepared.preprocessing.tile, config.architecture.defaults.min_tile)
     preprocessing, classes = replace(prepared.preprocessing, tile=tile), list(prepared.classes)
     validation = read_shards(workspace.prepared / "validation")
-    training = _sample(read_shards(workspace.prepared / "train"))
+    training = _sample([e for e in read_shards(workspace.prepared / "train") if not e.shrunk])
     parity = export_model(config, workspace.trained / WEIGHTS, folder, validation)
 
     seen = _seen_before(workspace)

@@ -11,11 +11,13 @@ import numpy as np
 
 from pcb_models.cpu import in_parallel
 from pcb_models.data.augmentation import usual_copies, with_copies
+from pcb_models.data.scales import at_each_scale, choose_shrinks
 from pcb_models.data.shards import Example, write_shards
 from pcb_models.errors import InputError, log
 from pcb_models.files import json_digest
 from pcb_models.inspection.images import BIT_DEPTHS, check_size
 from pcb_models.inspection.preprocessing import InputLoader, Preprocessing
+from pcb_models.inspection.scales import SLACK
 from pcb_models.inspection.verdicts import good_class_names
 from pcb_models.network import IGNORED, channel_count
 from pcb_models.training.recipe import PAPER_IMAGE_SIZE, choose_crop, choose_scale, choose_tiling
@@ -106,7 +108,8 @@ class Preparation:
         group = [copy._replace(painted=image.generated) for copy in group]
         if self.top_up:
             group += self.top_up.tiles(example, file, self.settings.paint, rng)
-        return [self._maybe_recaptured(member, rng) for member in group]
+        group = [self._maybe_recaptured(member, rng) for member in group]
+        return [copy for member in group for copy in at_each_scale(member, self.preprocessing)]
 
     def _maybe_recaptured(self, example: Example, rng: np.random.Generator) -> Example:
         if not self.preprocessing.reference or rng.random() >= self.settings.recapture:
@@ -189,8 +192,12 @@ def _choose_for_training(dataset: Dataset, params: Params) -> Preprocessing:
         return replace(preprocessing, long_side=PAPER_IMAGE_SIZE)
     boxes = np.concatenate([dataset.arrays(image)[0] for image in train])
     scale = unless_auto(params.data.scale) or choose_scale(boxes)
-    tile, overlap = choose_tiling(boxes * scale)
-    return replace(preprocessing, scale=scale, tile=tile, overlap=overlap)
+    preprocessing, boxes = replace(preprocessing, scale=scale), boxes * scale
+    crop = choose_auto_crop(dataset, preprocessing)
+    if shrinks := choose_shrinks(boxes, crop):
+        preprocessing = replace(preprocessing, shrinks=shrinks, max_side=crop)
+    tile, overlap = choose_tiling(boxes, SLACK * crop if shrinks else math.inf)
+    return replace(preprocessing, tile=tile, overlap=overlap)
 
 
 def choose_auto_crop(dataset: Dataset, preprocessing: Preprocessing) -> int:
