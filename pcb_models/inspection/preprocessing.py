@@ -17,6 +17,7 @@ from pcb_models.inspection.lighting import Lighting, fit_lighting
 from pcb_models.inspection.warping import (
     SHRINK,
     XY,
+    line_shifts,
     local_shifts,
     plain_grid,
     shrink,
@@ -39,7 +40,7 @@ class Preprocessing:
     overlap: int = 128
     bit_depths: tuple[int, ...] = images.BIT_DEPTHS  # of 16-bit files; one, if the data had any
     padding: Padding = "edge"  # up to a multiple of 32
-    affine_only: bool = False  # no bend, fixture or fit of colours, as the first release aligned
+    affine_only: bool = False  # as the first release aligned: no bend, fixture, feed or colours
     shrinks: tuple[Shrink, ...] = ()  # coarser scales, for large defects; see scales.py
     max_side: int = 0  # with them: of the boxes that each scale is for, in its own pixels
 
@@ -126,6 +127,8 @@ class ModelInput:
         self.scale = np.tile(np.divide(size_of(image), size_of(pixels)), 2)
         (self.warp, self.bend), self.lighting, self.matches = Placement(), Lighting(), True
         self.background: Background | None = None
+        on_lines = None if settings.affine_only else line_shifts
+        self._find_shifts = local_shifts if max(self.shape) > PANEL_SIDE else on_lines
         self.is_aligned = bool(golden and aligned and alignment.is_aligned(golden.pixels, image))
         if golden and not self.is_aligned:
             self._align(golden, settings.affine_only)
@@ -157,11 +160,13 @@ class ModelInput:
         start, ys, xs = (columns[0], rows[0]), rows / height, columns / width
         size = size_of(image)
         grid = self._bent_grid(start, size)
-        if self.matches and max(height, width) > PANEL_SIDE:  # local alignment, on small copies
+        if self.matches and self._find_shifts:  # on small copies
             small = shrink(image)
-            rough = self._rough_reference(start, small)
-            shifts = local_shifts(self.lighting.apply(rough, ys[::SHRINK], xs[::SHRINK]), small)
-            grid = shifts + (plain_grid(size) if grid is None else grid)
+            rough = self.lighting.apply(
+                self._rough_reference(start, small), ys[::SHRINK], xs[::SHRINK]
+            )
+            if (shifts := self._find_shifts(rough, small)) is not None:
+                grid = shifts + (plain_grid(size) if grid is None else grid)
         reference = warp_reference(self.golden.pixels, self.warp, start, size, grid)
         reference = self.lighting.apply(reference, ys, xs)
         if self.background:

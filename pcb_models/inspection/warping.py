@@ -1,10 +1,11 @@
 """Warping a reference onto a window of an image, and the small shifts within that window.
 
 On a panel one warp is not enough, because each board lies a little off and laminate stretches.
+Under a line-scan camera the feed is uneven, so whole rows or columns lie off.
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 
 import cv2
@@ -19,6 +20,9 @@ SHRINK = 4  # for local alignment, so that shifts of several pixels still lie wi
 CELL, MAX_SHIFT = 32, 10  # pixels
 SMOOTHING = 1.2  # cells; wide enough that a defect cannot pull the reference onto itself
 LOCAL_ITERATIONS, LOCAL_DAMPING = 3, 0.02
+
+LINE_SMOOTHING, MIN_LINE_SHIFT = 8, 1  # pixels; what is less, the network has learnt to allow
+LINE_DAMPING = 20  # pixels of edge; a line with few more, such as one pad's, moves little
 
 XY = tuple[int, int]
 
@@ -66,7 +70,7 @@ def local_shifts(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
     for _ in range(LOCAL_ITERATIONS):
         positions = _pixel_grid(*size) + flow
         warped = cv2.remap(reference, positions, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-        dx, dy = cv2.Sobel(warped, -1, 1, 0) / 8, cv2.Sobel(warped, -1, 0, 1) / 8
+        dx, dy = _slope(warped, 0), _slope(warped, 1)
         error = image - warped + dx * flow[..., 0] + dy * flow[..., 1]
         # Each cell solves [[xx, xy], [xy, yy]] @ shift = [ex, ey].
         xx, xy, yy = cell_means(dx * dx), cell_means(dx * dy), cell_means(dy * dy)
@@ -75,6 +79,43 @@ def local_shifts(reference: np.ndarray, image: np.ndarray) -> np.ndarray:
         xx, yy = xx + damping, yy + damping
         shifts = np.dstack([yy * ex - xy * ey, xx * ey - xy * ex]) / (xx * yy - xy * xy)[..., None]
         flow = cv2.resize(shifts.clip(-MAX_SHIFT / SHRINK, MAX_SHIFT / SHRINK), size)
+    return _at_full_size(flow)
+
+
+def line_shifts(reference: np.ndarray, image: np.ndarray) -> np.ndarray | None:
+    """Find how far each column lies off in x, and each row in y. None if all lie well.
+
+    It takes and returns what `local_shifts` does. A defect cannot move a whole line.
+    """
+    reference, image = as_grey(reference).astype(np.float32), as_grey(image).astype(np.float32)
+    smooth = partial(cv2.GaussianBlur, ksize=(0, 0), sigmaX=LINE_SMOOTHING / SHRINK)
+    # A sharp edge of twice the deviation, one shrunk pixel long, adds about half the variance.
+    damping = LINE_DAMPING / SHRINK * cv2.meanStdDev(image)[1].item() ** 2 / 2 + 1
+    own_slopes, warped = [_slope(image, axis) for axis in (0, 1)], reference
+    grid, flow = _pixel_grid(*size_of(image)), np.zeros((*image.shape, 2), np.float32)
+    for _ in range(LOCAL_ITERATIONS):
+        error = image - warped
+        for axis, own in enumerate(own_slopes):
+            # Only an edge that both show may pull; a defect's own edges are in the image alone.
+            other = _slope(warped, axis)
+            shared = own.clip(np.minimum(other, 0), np.maximum(other, 0))
+            pull, weight = (smooth((shared * x).sum(axis, keepdims=True)) for x in (error, own))
+            so_far = flow.take([0], axis)[..., axis]
+            flow[..., axis] += (pull - damping * so_far) / (weight + damping)
+        if SHRINK * cv2.norm(flow, cv2.NORM_INF) < MIN_LINE_SHIFT:
+            return None
+        warped = cv2.remap(
+            reference, grid + flow, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+        )
+    return _at_full_size(flow.clip(-MAX_SHIFT / SHRINK, MAX_SHIFT / SHRINK))
+
+
+def _slope(image: np.ndarray, axis: int) -> np.ndarray:
+    """Return the change from one pixel to the next, in x (axis 0) or in y."""
+    return cv2.Sobel(image, -1, 1 - axis, axis) / 8
+
+
+def _at_full_size(flow: np.ndarray) -> np.ndarray:
     return SHRINK * cv2.copyMakeBorder(flow, 1, 1, 1, 1, cv2.BORDER_REPLICATE)
 
 
