@@ -29,6 +29,7 @@ train:
   init: null # fine-tune from a registered version: champion, 3 or models:/NAME/3
   steps: auto # updates of the weights; auto is 2200, 12000 for pcb-lite, 1700 in the paper recipe
   epochs: null # if set, replaces steps
+  minutes: null # if set, replaces both: as many steps as fit into this time on your workers
   batch: auto # crops a step, over all workers; on a GPU, auto grows with the data
   crop: auto # their side in pixels, a multiple of 32; auto follows the box sizes
   learning_rate: auto # Muon's, or SGD's in the paper recipe; auto follows the model and init

@@ -1,6 +1,6 @@
 """A model of good images alone, on a category of MVTec AD, beside anomalib's PatchCore.
 
-    python benchmarks/anomalies.py CATEGORY FOLDER [--counts N...] [--peer PYTHON]
+    python benchmarks/anomalies.py CATEGORY FOLDER [--counts N...] [--draws N] [--peer PYTHON]
 
 Each count is a workspace with that many images of train/good, and nothing else. PYTHON is that of
 an environment with anomalib. Both models are timed on all cores that the command may use.
@@ -9,6 +9,7 @@ an environment with anomalib. Both models are timed on all cores that the comman
 import argparse
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +22,11 @@ from pcb_models.inspection.inspector import Inspector
 from pipelines.evaluation.boards import auroc
 
 
-def measure(category: Path, folder: Path, count: int) -> list[str]:
+def measure(category: Path, folder: Path, count: int, draw: int) -> list[str]:
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "data" / "good").mkdir(parents=True)
     files = sorted((category / "train" / "good").iterdir())
-    for number in np.random.default_rng(0).permutation(len(files))[:count]:
+    for number in np.random.default_rng(draw).permutation(len(files))[:count]:
         shutil.copy(files[number], folder / "data" / "good")
     bench = Bench(folder / "workspace", folder / "data")
     seconds = bench.run({}, whole=True)["command"]
@@ -52,9 +53,11 @@ def main() -> None:
     parser.add_argument("category", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--counts", nargs="+", type=int, default=[4, 16, 213])
+    parser.add_argument("--draws", type=int, default=1, help="of the images, for each count")
     parser.add_argument("--peer", type=Path)
     arguments = parser.parse_args()
-    rows = [measure(arguments.category, arguments.folder / str(n), n) for n in arguments.counts]
+    runs = product(arguments.counts, range(arguments.draws))
+    rows = [measure(arguments.category, arguments.folder / str(n), n, draw) for n, draw in runs]
     heading = ["Good images", "AUROC", "Good stopped", "Bad passed", "`dvc repro`", "An image"]
     print(table(heading, *rows), flush=True)
     if arguments.peer:

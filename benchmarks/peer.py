@@ -29,7 +29,7 @@ def as_picture(pixels: np.ndarray) -> np.ndarray:
 def write_yolo_data(folder: Path, examples: Iterable[Example], classes: int) -> Path:
     for kind in ("images", "labels"):
         (folder / kind).mkdir(parents=True)
-    for number, (pixels, boxes, labels, _) in enumerate(examples):
+    for number, (pixels, boxes, labels, *_) in enumerate(examples):
         write_image(folder / "images" / f"{number:06}.bmp", as_picture(pixels))
         near, far = np.hsplit(boxes / np.tile(pixels.shape[1::-1], 2), 2)
         rows = np.column_stack([labels, (near + far) / 2, far - near])

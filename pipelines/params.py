@@ -101,6 +101,7 @@ class Train(Section):
     init: Count | str | None = None
     steps: Count | Auto = "auto"
     epochs: Count | None = None
+    minutes: Positive | None = None
     batch: Count | Auto = "auto"
     crop: Annotated[int, Field(ge=64, le=2048, multiple_of=32)] | Auto = "auto"
     learning_rate: Positive | Auto = "auto"

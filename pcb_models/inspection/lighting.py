@@ -47,8 +47,8 @@ def fit_lighting(
     ys, xs = rows / height, columns / width
     table = _fit_two_levels(source, target)
     if fit_colours and np.atleast_3d(image).shape[2] > 1:
-        fewer = (np.ascontiguousarray(samples[::2, ::2]) for samples in (source, target))
-        table = _fit_colours(*fewer, ys[::2], xs[::2], table)
+        before, after = (np.ascontiguousarray(samples[::2, ::2]) for samples in (source, target))
+        table = _fit_colours(before, after, ys[::2], xs[::2], table)
     if table is None:
         return Lighting()
     return Lighting(table, _fit_field(cv2.LUT(source, table), target, ys, xs))

@@ -25,6 +25,7 @@ SLACK = 1.25  # by which the sizes that two scales take overlap
 BLOCK = 1024  # pixels on a side at a time, so that a panel is never held twice
 FRAGMENT_INSIDE = 0.6  # of its area, in the box of the whole defect
 FRAGMENT_SCORE = 0.5  # of its score; a whole defect that scores less does not take it in
+REACH = 8  # shrunk pixels, by which a large box may end too early
 
 
 def shrinks_for(sizes: np.ndarray, max_side: int) -> np.ndarray:
@@ -64,19 +65,24 @@ def add_large_defects(
         sizes = large.boxes[:, 2:] - large.boxes[:, :2]
         large = large.select(is_large_enough(sizes, shrink, settings.max_side))
         boxes = (large.boxes * np.tile(shrink, 2).astype(np.float32)).clip(max=limits)
-        found = _merge(found, large._replace(boxes=boxes))
+        found = _merge(found, large._replace(boxes=boxes), shrink)
     return found
 
 
-def _merge(finer: Detections, large: Detections) -> Detections:
+def _merge(finer: Detections, large: Detections, shrink: Shrink) -> Detections:
     """Let each defect take in its fragments, and their best score, so that no verdict is lost."""
-    is_inside = pairwise_overlap(finer.boxes, large.boxes) > (
-        FRAGMENT_INSIDE * areas(finer.boxes)[:, None]
-    )
+    is_shrunk = np.greater(shrink, 1)
+    reach = REACH * np.multiply(shrink, is_shrunk)
+    overlaps = pairwise_overlap(finer.boxes, large.boxes + np.hstack([-reach, reach]))
+    is_inside = overlaps > FRAGMENT_INSIDE * areas(finer.boxes)[:, None]
     is_sure = large.scores >= (FRAGMENT_SCORE * finer.scores[:, None]).clip(min=MIN_THRESHOLD)
     is_part = is_inside & is_sure & (finer.labels[:, None] == large.labels)
-    fragments, scores = np.flatnonzero(is_part.any(1)), large.scores.copy()
-    if len(fragments):  # the best of the large boxes comes first
-        np.maximum.at(scores, is_part[fragments].argmax(1), finer.scores[fragments])
-    both = concatenate([finer.select(~is_part.any(1)), large._replace(scores=scores)])
+    boxes, scores = large.boxes.copy(), large.scores.copy()
+    for fragment in np.flatnonzero(is_part.any(1)):
+        whole, box = is_part[fragment].argmax(), finer.boxes[fragment]  # the best comes first
+        if finer.scores[fragment] >= FRAGMENT_SCORE * large.scores[whole]:  # it shows the end
+            np.minimum(boxes[whole, :2], box[:2], out=boxes[whole, :2], where=is_shrunk)
+            np.maximum(boxes[whole, 2:], box[2:], out=boxes[whole, 2:], where=is_shrunk)
+        scores[whole] = max(scores[whole], finer.scores[fragment])
+    both = concatenate([finer.select(~is_part.any(1)), large._replace(boxes=boxes, scores=scores)])
     return both.select(nms(both.boxes, both.scores, both.labels))

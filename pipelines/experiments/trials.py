@@ -59,6 +59,8 @@ def plan_trials(workspace: Workspace, settings: list[Params], store: Store) -> l
     """Prepare each trial's data. All are scored on the images that no `train.init` has seen."""
     if any(params.anomaly.use == "beside" for params in settings):
         log.warning("trials train and score the detector alone, without its anomaly check")
+    if any(params.train.minutes for params in settings):
+        log.warning("trials share the machine, so they go by train.steps and not by train.minutes")
     places = [(_with_data(workspace, params), params) for params in settings]
     starts = [fetch_pretrained(place, params, store) for place, params in places]
     seen = set[str]().union(*(trained_on for _, trained_on in starts))

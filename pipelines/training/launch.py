@@ -18,6 +18,7 @@ from pipelines.services.ray.cluster import connect_cluster
 from pipelines.services.ray.train import train
 from pipelines.services.storage.stores import BucketStore, FolderStore, Store
 from pipelines.services.storage.versioning import s3_remote
+from pipelines.training.minutes import fit_to_minutes
 from pipelines.training.sites import RUNS, RemoteSite
 from pipelines.training.spec import RunPlan, RunSpec
 from pipelines.training.worker import train_rank
@@ -78,7 +79,9 @@ def drive_training(spec: RunSpec, tracked_in: Workspace | None) -> None:
     with connect_cluster() as cluster:
         if problem := cluster.shortage(workers):
             raise InputError(problem)
+        on_workers = partial(train, cluster=cluster, workers=workers, min_workers=min_workers)
         plan = RunPlan.resolve(spec, cluster.has_gpus)
+        plan = fit_to_minutes(plan, partial(on_workers, report=lambda _: None))
         _announce(plan)
 
         def open_run() -> TrackedRun:
@@ -92,7 +95,7 @@ def drive_training(spec: RunSpec, tracked_in: Workspace | None) -> None:
 
         curves = LiveCurves(open_run)
         with curves if tracked_in else contextlib.nullcontext():
-            train(partial(train_rank, plan), cluster, workers, min_workers, report)
+            on_workers(partial(train_rank, plan), report=report)
 
 
 def _announce(plan: RunPlan) -> None:

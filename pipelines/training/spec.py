@@ -137,7 +137,7 @@ def specify_run(
     )
     architecture = params.model.architecture
     plans = [RunPlan.resolve(spec, gpu) for gpu in (False, True)]
-    settings = [params.model.name, architecture.builders]
+    settings = [params.model.name, architecture.builders, params.train.minutes]
     settings += [asdict(part) for plan in plans for part in (plan.config, plan.recipe)]
     data = [asdict(prepared), list(prepared.classes), spec.excluded]
     code = source_digests(*TRAINING_CODE, *architecture.modules, without=DEFAULTS)
@@ -186,8 +186,16 @@ class RunPlan:
 
     @property
     def identity(self) -> str:
-        """Names the checkpoints and the MLflow run. An automatic batch is larger on GPUs."""
-        return json_digest([self.spec.key, self.recipe.batch])[:16]
+        """Names the checkpoints and the MLflow run. Batch and steps may follow the hardware."""
+        return json_digest([self.spec.key, self.recipe.batch, self.recipe.steps])[:16]
+
+    def with_steps(self, steps: int) -> "RunPlan":
+        """Return the plan for this many steps of the same batch."""
+        spec = self.spec.model_copy()
+        changes = {"steps": steps, "epochs": None, "batch": self.recipe.batch}
+        train = spec.params.train.model_copy(update=changes)
+        spec.params = spec.params.model_copy(update={"train": train})
+        return RunPlan.resolve(spec, self.gpu)
 
     def settings(self) -> dict[str, Any]:
         """Return the resolved settings by keys such as "train.steps"."""

@@ -210,3 +210,35 @@ def test_pairing(image, files, expected):
 def test_an_ambiguous_pair_is_refused():
     with pytest.raises(InputError, match="could mean"):
         References([Path("a/1.png"), Path("b/1.png")]).find(Path("c/1.png"))
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_an_uneven_feed_is_followed_and_a_defect_remains(turned):
+    reference, defect = board(3), np.s_[200:220, 300:320]
+    columns, rows = np.meshgrid(np.arange(640, dtype="f4"), np.arange(480, dtype="f4"))
+    image = cv2.remap(reference, columns + 3 * np.sin(columns / 25), rows, cv2.INTER_LINEAR)
+    image[defect] = np.where(image[defect] > 125, 40, 210)
+    turn = cv2.transpose if turned else np.copy
+    difference = cv2.absdiff(turn(align(turn(reference), turn(image))[0]), image)
+    assert difference[defect].mean() > 130
+    difference[defect] = 0
+    uncorrected = cv2.absdiff(reference, image)
+    assert np.sum(difference[20:-20, 20:-20] > 100) < 0.1 * np.sum(uncorrected > 100)
+
+
+def test_a_lone_pad_that_lies_off_does_not_move_its_lines():
+    reference = board(3)
+    reference[:, 400:] = 210
+    image = cv2.circle(reference.copy(), (524, 240), 12, 40, -1)
+    reference = cv2.circle(reference, (520, 240), 12, 40, -1)
+    left = cv2.absdiff(align(reference, image)[0], image)
+    assert left[:, 450:].sum() > 0.5 * cv2.absdiff(reference, image).sum()
+
+
+@pytest.mark.parametrize("light", [0.8, 1.25])
+def test_the_few_pads_of_a_green_board_are_relit_in_their_own_colour(light):
+    copper = draw_layout(480, 640, np.random.default_rng(0)).copper
+    reference = np.array([[3, 45, 6], [4, 110, 10]], np.uint8)[copper]
+    reference[100:160, 100:160] = 170, 160, 150
+    image = cv2.convertScaleAbs(reference, alpha=light)
+    assert cv2.absdiff(align(reference, image)[0], image)[110:150, 110:150].max() <= 4

@@ -125,3 +125,18 @@ def test_neighbouring_differences_get_a_tight_box_each(blind):
         image[y1:y2, x1:x2] = 255 - image[y1:y2, x1:x2]
     found = sorted(call.box for call in blind().inspect(image, reference).detections)
     assert np.array(found) == pytest.approx(boxes, abs=16)
+
+
+def test_the_worst_generated_scans_do_not_widen_the_limits(tiny_bundle, tmp_path):
+    image, reference, _ = damaged("particle")
+    write_image(tmp_path / "hard.png", image)
+    write_image(tmp_path / "golden.png", reference)
+    real = [
+        Image(n, [], "", 4000, 4000, "golden.png") for n in ["hard.png"] * 4 + ["golden.png"] * 9
+    ]
+    generated = [replace(image, generated=True) for image in real]
+    preprocessing = Bundle.read(tiny_bundle).preprocessing
+    limits = [
+        fit_difference_limits(own, tmp_path, preprocessing, [])[0] for own in (generated, real)
+    ]
+    assert limits[0] == MIN_LIMITS[0] < limits[1]

@@ -12,7 +12,7 @@ from pcb_models.heads.anchor_based import AnchorBasedHead, match
 from pcb_models.heads.anchor_free import LiteHead, Yolo11Head, assign
 from pcb_models.heads.anchors import YOLOV5_ANCHORS, fit_anchors, matched_fraction
 from pcb_models.heads.boxes import Targets, complete_iou
-from pcb_models.network import IGNORED
+from pcb_models.network import IGNORED, ignored_class
 
 LN2 = math.log(2)
 
@@ -170,3 +170,11 @@ def test_an_area_to_ignore_is_not_learnt_as_background_but_a_defect_in_it_is_lea
     assert plain[0] > 0
     assert ignoring == [0, plain[1]]
     assert gradients([left, defect], [IGNORED, 1])[0] > 0
+
+
+def test_an_area_can_be_ignored_for_one_class():
+    areas = targets(
+        [[0, 0, 16, 16], [16, 0, 32, 16], [32, 0, 48, 16]], [ignored_class(1), IGNORED, -1]
+    )
+    ignored = areas.ignores(tensor([[8, 8], [24, 8], [40, 8]]), 8, classes=3)
+    assert ignored[0].int().tolist() == [[0, 1, 0], [1, 1, 1], [0, 0, 0]]

@@ -10,6 +10,7 @@ from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.training import recipe
 from pipelines import fingerprint
 from pipelines.params import Params
+from pipelines.training.minutes import fit_to_minutes
 from pipelines.training.prepared import Prepared
 from pipelines.training.spec import Pretrained, RunPlan, specify_run
 from pipelines.workspace import Workspace
@@ -123,3 +124,24 @@ def test_a_gpus_larger_batch_has_checkpoints_of_its_own(workspace):
         return {RunPlan.resolve(spec, gpu).identity for gpu in (False, True)}
 
     assert (len(identities(steps=1)), len(identities(steps=1, batch=24))) == (2, 1)
+
+
+def test_minutes_are_turned_into_steps_once(workspace, monkeypatch):
+    timings = []
+
+    def on_workers(work):
+        timings.append(work(None))
+
+    def planned(minutes):
+        params = Params(model={"name": "pcb-lite"}, train={"minutes": minutes, "batch": 4})
+        plan = RunPlan.resolve(specify_run(workspace, params, None, set()), gpu=False)
+        return fit_to_minutes(plan, on_workers)
+
+    monkeypatch.setattr("pipelines.training.minutes.MIN_TIMED_SECONDS", 0.05)
+    short, again, long = planned(1), planned(1), planned(100)
+    assert (len(timings), again.identity, again.recipe) == (2, short.identity, short.recipe)
+    assert 1 < short.recipe.steps < long.recipe.steps
+    assert long.spec.key != short.spec.key
+    assert short.recipe.plain_steps == min(3000, round(0.4 * short.recipe.steps))
+    planned(None)
+    assert len(timings) == 2

@@ -61,12 +61,17 @@ def test_scale_and_crop_follow_the_boxes(size, scale, crop):
 def test_small_defects_stop_the_shrinking():
     boxes = np.array([[0, 0, 300, 300]] * 8 + [[0, 0, 9, 9]] * 2, float)
     assert choose_scale(boxes) == 1
-    assert [choose_crop(boxes, np.zeros(10), longest) for longest in (5000, 310)] == [384, 320]
+    assert [choose_crop(boxes, np.zeros(10), longest) for longest in (5000, 210)] == [96, 224]
 
 
 def test_a_rare_class_of_large_defects_fits_the_crop():
     boxes = np.array([[0, 0, 30, 30]] * 98 + [[0, 0, 200, 200]] * 2, float)
     assert choose_crop(boxes, np.array([0] * 98 + [1] * 2), 5000) == 256
+
+
+def test_a_class_of_stains_does_not_enlarge_the_crop_for_all():
+    boxes = np.array([[0, 0, 30, 30]] * 80 + [[0, 0, 600, 500]] * 20, float)
+    assert choose_crop(boxes, np.array([0] * 80 + [1] * 20), 700) == 96
 
 
 def test_recipes_and_offline_augmentation_do_not_import_torch():
