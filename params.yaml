@@ -44,7 +44,7 @@ train:
 
 anomaly: # a check that learns from good images alone; see docs/anomalies.md
   use: auto # beside the detector, or alone; auto is alone if there is no labelled defect to train on
-  size: auto # the images' long side in pixels, up to 1024; auto is half of theirs, from 256 to 512
+  size: auto # the images' long side in pixels, up to 1024; auto is 256 to 512, by size and number
   false_alarms: 0.05 # fraction of the good images that it may send to review; it sets the threshold
   backbone: timm/resnet18.tv_in1k # a ResNet-18 on Hugging Face, or a folder with model.safetensors
 
