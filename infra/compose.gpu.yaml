@@ -1,7 +1,7 @@
 # Goes after compose.yaml. Keep to one worker: a second would offer Ray the same GPUs again.
 services:
   worker:
-    cpus: ${WORKER_CPUS:-4}
+    cpus: ${WORKER_CPUS:-0}  # no limit
     shm_size: 8gb
     deploy:
       resources:

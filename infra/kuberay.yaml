@@ -7,7 +7,7 @@ spec:
   rayVersion: "2.61.0"
   authOptions: {mode: token}  # KubeRay generates the token, into the Secret pcb
   enableInTreeAutoscaling: true
-  autoscalerOptions: {idleTimeoutSeconds: 600}
+  autoscalerOptions: {version: v2, idleTimeoutSeconds: 600}  # version 1 cannot be asked for its limits
 
   headGroupSpec:
     serviceType: ClusterIP

@@ -1,6 +1,8 @@
 """Digests of the code that a module runs. They work in a checkout and in an installation alike."""
 
 import ast
+import io
+import tokenize
 from collections.abc import Container
 from functools import cache
 from pathlib import Path
@@ -36,16 +38,21 @@ def _find_source(module: str) -> Path | None:
 @cache
 def _parse(path: Path) -> tuple[str, list[str]]:
     """Return a module's digest, and the names of ours that it imports."""
-    tree = ast.parse(path.read_bytes(), path)
-    imported = []
-    for node in ast.walk(tree):
+    text = path.read_text(encoding="utf-8")
+    # From the text, because `ast.unparse` differs between versions of Python.
+    lines, imported = text.split("\n"), []
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        if token.type == tokenize.COMMENT:
+            row, column = token.start
+            lines[row - 1] = lines[row - 1][:column].rstrip()
+    for node in ast.walk(ast.parse(text, path)):
         match node:
             case ast.Import():
                 imported += [alias.name for alias in node.names]
             case ast.ImportFrom(module=str(module)):
                 imported += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-            case ast.Module() | ast.ClassDef() | ast.FunctionDef() if ast.get_docstring(node):
-                del node.body[0]
+            case ast.Expr(value=ast.Constant(value=str()), end_lineno=int(last)):  # a docstring
+                lines[node.lineno - 1 : last] = [""] * (last - node.lineno + 1)
     templates = filter(Path.is_file, map(path.with_suffix, TEMPLATE_SUFFIXES))
-    digest = json_digest([ast.unparse(tree), *map(file_digest, templates)])
+    digest = json_digest([*filter(None, lines), *map(file_digest, templates)])
     return digest, [name for name in imported if name.partition(".")[0] in PACKAGES]

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pcb_models.cpu import keep_freed_memory
 from pcb_models.detector import Detector
+from pcb_models.errors import log
 from pcb_models.training.distributed import all_gather, world_size
 from pcb_models.training.recipe import Recipe
 
@@ -23,6 +25,26 @@ def worth_compiling(recipe: Recipe) -> bool:
     return recipe.steps * recipe.batch * recipe.crop**2 / world_size() > MIN_PIXELS_TO_COMPILE
 
 
+def gpu_problem() -> str | None:
+    """Say why torch cannot train on the GPUs of this process, or return None.
+
+    `device_count` also counts those that the driver or the build cannot run.
+    """
+    build = f"torch {torch.__version__}"
+    if not torch.version.cuda:
+        return f"{build} is built without CUDA; install its CUDA build"
+    if not torch.cuda.is_available():
+        advice = "update the driver, or install a build of torch for an older CUDA"
+        return f"{build} finds no GPU with a driver for CUDA {torch.version.cuda}; {advice}"
+    oldest = min(int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list())
+    for index in range(torch.cuda.device_count()):
+        major, minor = torch.cuda.get_device_capability(index)
+        if 10 * major + minor < oldest:
+            card = torch.cuda.get_device_name(index)
+            return f"{build} has no code for the {card}; install a build for CUDA 12.6"
+    return None
+
+
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
@@ -33,6 +55,9 @@ class Hardware:
     @classmethod
     def detect(cls, gpu: bool, compiled: bool = False) -> "Hardware":
         """Choose the device, and bfloat16 if it is native on all ranks. Emulated, it is slow."""
+        if gpu and (problem := next(filter(None, all_gather([gpu_problem()])), None)):
+            log.warning("training on the CPU: %s", problem)
+            gpu = False
         if gpu:
             device = torch.device("cuda", torch.cuda.current_device())
             native = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -109,6 +109,8 @@ class Trainer:
             if not np.isfinite(loss) or (save and not self._weights_are_finite()):
                 advice = "lower train.learning_rate"
                 raise Diverged(f"training diverged before step {progress.step}: {advice}")
+            if save:
+                distributed.equalise_replicas(self.model)
             now = time.time()
             scores = self._validate() if validate else {}
             entry = LogEntry(progress.step, now, loss, self.optimiser.learning_rate, scores)

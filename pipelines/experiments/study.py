@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import torch
 from pydantic import Field, model_validator
 
 from pcb_models.errors import InputError, log
 from pcb_models.files import file_digest, json_digest
+from pcb_models.training.hardware import gpu_problem
 from pipelines.evaluation.metrics import Metrics
 from pipelines.experiments.study_report import write_study_report
 from pipelines.experiments.trials import (
@@ -76,7 +76,7 @@ class ScoredTrial:
     @classmethod
     def create(cls, variant: str, trial: Trial) -> "ScoredTrial":
         """Give it a folder that is named by its inputs, so that studies resume and share it."""
-        plan, workspace = RunPlan.resolve(trial.spec, torch.cuda.is_available()), trial.workspace
+        plan, workspace = RunPlan.resolve(trial.spec, not gpu_problem()), trial.workspace
         settings = trial.spec.params.model_dump(include={"export", "evaluate"})
         code = source_digests(export.__name__, evaluate.__name__)
         key = json_digest([file_digest(workspace.manifest), sorted(trial.seen), settings, code])

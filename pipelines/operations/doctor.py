@@ -12,17 +12,22 @@ import torch
 from pydantic import BaseModel
 
 from pcb_models.errors import InputError, log
-from pcb_models.training.hardware import Hardware
+from pcb_models.training.hardware import Hardware, gpu_problem
 from pipelines.messages import is_user_error, without_passwords
 from pipelines.params import load_params
 from pipelines.services import on_cluster
 from pipelines.services.mlflow.tracking import probe_tracking
 from pipelines.services.ray.cluster import connect_cluster, on_each_node
 from pipelines.services.ray.jobs import JobClient
-from pipelines.services.storage.stores import BucketStore, Remote
-from pipelines.services.storage.versioning import VersionedData, committed_secrets, s3_remote
+from pipelines.services.storage.stores import BucketStore, Remote, without_secrets
+from pipelines.services.storage.versioning import (
+    VersionedData,
+    committed_secrets,
+    s3_remote,
+    with_own_options,
+)
 from pipelines.training.launch import jobs_address
-from pipelines.training.sites import OBJECTS, RUNS, Blob, without_secrets
+from pipelines.training.sites import OBJECTS, RUNS, Blob
 from pipelines.workspace import Workspace
 
 
@@ -73,14 +78,11 @@ def _run_check(name: str, check: Callable[[], str]) -> Finding:
 
 
 def _check_gpus() -> str:
-    if torch.cuda.is_available():
+    if not (problem := gpu_problem()):
         return f"{torch.cuda.device_count()} × {Hardware.detect(gpu=True)}"
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
     if not hidden and subprocess.getoutput("nvidia-smi --list-gpus").startswith("GPU"):
-        raise InputError(
-            f"there is a GPU, but torch {torch.__version__} cannot use it: "
-            "install torch's CUDA build, or a driver that is new enough for it"
-        )
+        raise InputError(f"there is a GPU, but {problem}")
     return "none in use"
 
 
@@ -125,7 +127,7 @@ def _check_ray(needs: ClusterNeeds) -> str:
 
 
 def check_cluster(needs: ClusterNeeds, _: Workspace | None) -> None:
-    with connect_cluster() as cluster:
+    with connect_cluster(needs.workers) as cluster:
         cores, gpus = map(sum, zip(*cluster.nodes, strict=True))
         log.info("    %d nodes with %d cores and %d GPUs", len(cluster.nodes), cores, gpus)
         by_node = [] if cluster.private else on_each_node(partial(_check_node, needs.remote))
@@ -134,6 +136,8 @@ def check_cluster(needs: ClusterNeeds, _: Workspace | None) -> None:
         log.info(finding)
     if problem := cluster.shortage(needs.workers):
         raise InputError(f"{problem}; lower it, or add nodes")
+    if cluster.autoscales and not cluster.has_gpus:
+        raise InputError("the autoscaler can add no GPU, so training would run on CPUs")
     if not all(finding.ok for finding in findings):
         raise InputError("set those variables where each node runs 'ray start'")
 
@@ -146,7 +150,7 @@ def _check_node(remote: Remote | None, is_head: bool) -> list[Finding]:
 
     checks: dict[str, Callable[[], str]] = {"GPUs": _check_gpus}
     if remote:
-        checks["bucket"] = partial(_check_bucket, remote)
+        checks["bucket"] = partial(_check_bucket, with_own_options(remote))
     if is_head:
         checks["MLflow"] = check_tracking
     return [_run_check(f"{name} on {socket.gethostname()}", f) for name, f in checks.items()]

@@ -3,6 +3,7 @@
 from pcb_models.errors import InputError, log
 from pipelines.datasets.manifest import read_manifest
 from pipelines.params import Params
+from pipelines.services.mlflow.tracking import check_artifact_location
 from pipelines.training.anomalies import train_memory
 from pipelines.training.artifacts import Record, fetch_result
 from pipelines.training.launch import Launcher, drive_training
@@ -11,6 +12,7 @@ from pipelines.workspace import Workspace
 
 
 def run(workspace: Workspace, params: Params) -> None:
+    check_artifact_location(workspace)
     dataset = read_manifest(workspace.manifest)
     if params.anomaly.use == "beside" or not dataset.trains_a_detector:
         train_memory(workspace, dataset, params)  # first, for its download may fail

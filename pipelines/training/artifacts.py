@@ -51,11 +51,24 @@ class Record:
         """Return its MLflow run, complete; also in a store that has never seen it."""
         from pipelines.services.mlflow.tracking import TrackedRun
 
-        run = TrackedRun(workspace, self.identity, self.name)
-        run.describe(self.settings, self.lineage.tags())
+        run = TrackedRun(
+            workspace, self.identity, run_name(self.name, self.settings, self.identity)
+        )
+        run.describe(self.settings, {})
+        run.log_origin(self.lineage)
         run.log_history(self.history)
         run.set_status("FINISHED")
         return run
+
+
+def run_name(model: str, settings: dict[str, Any], identity: str) -> str:
+    """Return a name that tells a run from its neighbours in MLflow's list."""
+    steps, seed = settings.get("train.steps"), settings.get("train.seed")
+    return (
+        f"{model}, {steps} steps, seed {seed}, {identity[:6]}"
+        if steps
+        else f"{model}, {identity[:6]}"
+    )
 
 
 def store_result(store: "Store", key: str, weights: bytes, record: Record) -> None:

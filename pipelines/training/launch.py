@@ -18,6 +18,7 @@ from pipelines.services.ray.cluster import connect_cluster
 from pipelines.services.ray.train import train
 from pipelines.services.storage.stores import BucketStore, FolderStore, Store
 from pipelines.services.storage.versioning import s3_remote
+from pipelines.training.artifacts import run_name
 from pipelines.training.minutes import fit_to_minutes
 from pipelines.training.sites import RUNS, RemoteSite
 from pipelines.training.spec import RunPlan, RunSpec
@@ -76,7 +77,7 @@ def drive_training(spec: RunSpec, tracked_in: Workspace | None) -> None:
     Without `tracked_in`, as on a cluster that knows no MLflow server, there are no live curves.
     """
     workers, min_workers = spec.params.train.workers, spec.params.train.min_workers
-    with connect_cluster() as cluster:
+    with connect_cluster(workers) as cluster:
         if problem := cluster.shortage(workers):
             raise InputError(problem)
         on_workers = partial(train, cluster=cluster, workers=workers, min_workers=min_workers)
@@ -85,8 +86,10 @@ def drive_training(spec: RunSpec, tracked_in: Workspace | None) -> None:
         _announce(plan)
 
         def open_run() -> TrackedRun:
-            run = TrackedRun(tracked_in or Workspace(), plan.identity, plan.name)
-            run.describe(plan.settings(), spec.lineage.tags() | {"workers": str(workers)})
+            name = run_name(plan.name, plan.settings(), plan.identity)
+            run = TrackedRun(tracked_in or Workspace(), plan.identity, name)
+            run.describe(plan.settings(), {"workers": str(workers)})
+            run.log_origin(spec.lineage)
             return run
 
         def report(entries: list[LogEntry]) -> None:

@@ -12,11 +12,11 @@ from pydantic import BaseModel
 from pcb_models.errors import InputError
 from pcb_models.files import file_digest, json_digest
 from pipelines.services.storage.stores import (
-    PUBLIC_OPTIONS,
     BucketStore,
     FolderStore,
     Remote,
     Store,
+    without_secrets,
 )
 
 OBJECTS, RUNS = "files/md5", "pcb"  # in the remote: DVC's own files, and ours beside them
@@ -69,7 +69,12 @@ class RemoteSite(BaseModel):
         return cls(remote=without_secrets(remote), files=files)
 
     def store(self) -> Store:
-        return BucketStore(self.remote, RUNS)
+        return self.bucket(RUNS)
+
+    def bucket(self, folder: str) -> BucketStore:
+        from pipelines.services.storage.versioning import with_own_options  # DVC is slow to import
+
+        return BucketStore(with_own_options(self.remote), folder)
 
     def fetch(self, pixels: bool = True) -> Path:
         """Return the data's folder in this node's cache. One worker fills it; the others wait."""
@@ -85,17 +90,13 @@ class RemoteSite(BaseModel):
             }
             if missing:
                 _make_room(folder, sum(blob.size for blob in missing.values()))
-                objects = BucketStore(self.remote, OBJECTS)
+                objects = self.bucket(OBJECTS)
                 with ThreadPoolExecutor(TRANSFERS) as pool:
                     list(pool.map(lambda item: _download(objects, *item), missing.items()))
         return folder
 
 
 Site = LocalSite | RemoteSite
-
-
-def without_secrets(remote: Remote) -> Remote:
-    return {key: remote[key] for key in PUBLIC_OPTIONS if key in remote}
 
 
 def node_cache() -> Path:

@@ -1,6 +1,7 @@
 """Every run finishes, with the weights of the undisturbed one. `make test-faults` runs these."""
 
 import re
+import time
 
 import pytest
 
@@ -54,13 +55,14 @@ def test_a_kill_in_the_middle_of_a_checkpoint(team, victim):
 
 
 def test_s3_and_mlflow_stop_for_a_while(team):
-    """Training goes on to its last step without either."""
+    """Training goes on to its last step without either, and then waits five minutes."""
     rerun, lab = Rerun(team), team.lab
     lab.mlflow.stop(grace=0)
     with rerun.start() as process:
         rerun.wait_for_checkpoint()
         lab.s3.stop(grace=0)
         process.wait_for("step 160/160")
+        time.sleep(300)
         for service in (lab.s3, lab.mlflow):
             service.start()
         assert resumed_at(process.finish().output) == []

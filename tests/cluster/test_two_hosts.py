@@ -21,6 +21,11 @@ pytestmark = pytest.mark.slow
 def test_a_submitted_job_ends_with_a_champion_in_the_shared_registry(team):
     champion = MlflowClient().get_model_version_by_alias("pcb-defects", "champion")
     assert champion.tags["commit"] == team.commit
+    tracked = MlflowClient().get_run(champion.run_id)
+    assert tracked.info.run_name.startswith("yolo11n, 160 steps, seed 0, ")
+    assert tracked.data.tags["mlflow.source.git.commit"] == team.commit
+    [data] = tracked.inputs.dataset_inputs
+    assert f"{data.dataset.digest}.dir" == champion.tags["data_hash"]
     assert "2 × (CPU ×1" in team.log
     for host in (team.lab.head, team.lab.second):
         disk = Path(host.disk())

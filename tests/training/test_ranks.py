@@ -9,6 +9,7 @@ from making import assert_same_weights, curve, on_each_rank, trainer
 
 from pcb_models.heads.boxes import Targets
 from pcb_models.layers.conv import measure_statistics
+from pcb_models.training import distributed
 from pcb_models.training.hardware import Hardware
 from pcb_models.training.loop import Diverged
 
@@ -143,3 +144,46 @@ def test_ranks_score_as_one_resume_exactly_and_stop_together(examples, tmp_path,
     assert_same_weights(first.model, last.model)
     alone.resume((tmp_path / "half0").read_bytes())
     assert [report.entry.step for report in alone.run()] == [4]
+
+
+def runs_the_collectives_of_all_others(examples):
+    """Ranks differ in their number of crops, micro-batches, boxes and validation images."""
+    calls, rank = [], dist.get_rank()
+
+    def recorded(name, collective):
+        def call(first, *others):
+            calls.append((name, getattr(first, "shape", None), getattr(first, "dtype", None)))
+            return collective(first, *others)
+
+        return call
+
+    def without_collectives(function):  # a GPU records these two as CUDA graphs
+        def call(*tensors):
+            before, result = len(calls), function(*tensors)
+            assert len(calls) == before
+            return result
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("all_reduce", "broadcast", "all_gather_object", "broadcast_object_list"):
+            patch.setattr(dist, name, recorded(name, getattr(dist, name)))
+        settings = ODD | {"steps": 30, "validations": 1, "max_micro_batch": 1 + rank % 3}
+        learner = trainer(examples, "pcb-lite", held_out=examples[:3], **settings)
+        step = learner.train_step
+        step.backward, step.update = map(without_collectives, (step.backward, step.update))
+        if rank == 1:  # as other hardware would round
+            learner.model.backbone.stem.conv.weight.data += 1e-6
+        for report in learner.run(checkpoint_seconds=0 if rank == 1 else math.inf):
+            if report.entry.step == 10:  # a checkpoint without a validation
+                assert report.save
+                weights = [weight.detach().clone() for weight in learner.model.parameters()]
+    assert len(calls) > 30
+    for other_calls, other_weights in distributed.all_gather([(calls, weights)]):
+        assert other_calls == calls
+        torch.testing.assert_close(other_weights, weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("size", [2, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 8))])
+def test_uneven_ranks_run_the_same_collectives_and_end_equal(examples, tmp_path, size):
+    on_each_rank(size, tmp_path, runs_the_collectives_of_all_others, examples)

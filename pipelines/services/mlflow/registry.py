@@ -1,6 +1,7 @@
 """MLflow's model registry: versions, their files and tags, the aliases, and a lock over them."""
 
 import contextlib
+import random
 import re
 import shutil
 import tempfile
@@ -22,7 +23,7 @@ from pipelines.services.mlflow.tracking import TrackedRun, connect, relocate
 from pipelines.workspace import Workspace
 
 LEASE_SECONDS = 30  # it is held for a few requests; whoever holds it this long has crashed
-DAY_MILLISECONDS = 86_400_000
+LOCK_PREFIX = "lock_"
 FORMAT = Format()  # of a version's tags
 BUNDLE_TAG, WEIGHTS_TAG = "bundle", "weights_sha256"
 FILES_TAG, BUNDLE_FILES_TAG = "files_sha256", "bundle_files_sha256"
@@ -43,50 +44,44 @@ def ignore_races() -> Iterator[None]:
 
 
 class RegistryLock:
-    """A lock for laptops and clusters alike: a model's name, which only one client can create."""
+    """A lock for laptops and clusters alike, which needs only the right to edit the model.
+
+    Each contender sets a tag of its own, and holds the lock if it then sees no other.
+    """
 
     def __init__(self, client: MlflowClient, model: str) -> None:
-        self.client = client
-        self.name = f"{model}.lock"
-        self.token = uuid.uuid4().hex
+        self.client, self.model = client, model
+        self.key = f"{LOCK_PREFIX}{uuid.uuid4().hex}"
 
     def __enter__(self) -> Self:
-        # Timed by our own clock, since the holder's may be set wrong.
-        watched, since = None, time.monotonic()
-        while (holder := self._holder()) != self.token:
-            if holder is None:
-                with ignore_races():
-                    self.client.create_registered_model(self.name, description=self.token)
-            elif holder != watched:
-                watched, since = holder, time.monotonic()
-            elif time.monotonic() - since > LEASE_SECONDS:
-                self._break(holder)
-            else:
-                time.sleep(0.2)
+        first_seen: dict[str, float] = {}  # by our own clock, since a holder's may be set wrong
+        while (keys := self._keys()) != {self.key}:
+            if not keys:
+                self.client.set_registered_model_tag(self.model, self.key, "held for a moment")
+                continue
+            if self.key in keys:  # two came at once; after a random pause, one comes first
+                self._remove(self.key)
+                self.key = f"{LOCK_PREFIX}{uuid.uuid4().hex}"  # so that no waiter takes it for old
+            for key in keys:
+                if time.monotonic() - first_seen.setdefault(key, time.monotonic()) > LEASE_SECONDS:
+                    self._remove(key)
+            time.sleep(random.uniform(0.05, 0.5))
         return self
 
     def verify(self) -> None:
-        if self._holder() != self.token:
+        if self.key not in self._keys():
             raise InputError("the registry was so slow that our lock expired; run this again")
 
     def __exit__(self, *_: object) -> None:
-        if self._holder() == self.token:
-            with ignore_races():
-                self.client.delete_registered_model(self.name)
+        self._remove(self.key)
 
-    def _holder(self) -> str | None:
-        with ignore_races():
-            return self.client.get_registered_model(self.name).description
-        return None
+    def _keys(self) -> set[str]:
+        tags = self.client.get_registered_model(self.model).tags
+        return {key for key in tags if key.startswith(LOCK_PREFIX)}
 
-    def _break(self, holder: str) -> None:
-        """Remove a crashed holder's lock by renaming it, which only one waiter can do."""
+    def _remove(self, key: str) -> None:
         with ignore_races():
-            self.client.rename_registered_model(self.name, f"{self.name}.broken-{holder}")
-        for old in self.client.search_registered_models(f"name LIKE '{self.name}.broken-%'"):
-            if old.last_updated_timestamp < 1000 * time.time() - DAY_MILLISECONDS:
-                with ignore_races():
-                    self.client.delete_registered_model(old.name)
+            self.client.delete_registered_model_tag(self.model, key)
 
 
 class DamagedVersion(InputError):
@@ -126,10 +121,18 @@ class Registry:
 
     def state(self) -> tuple[dict[str, str], dict[str, int]]:
         """Return the model's tags and aliases, from one request."""
-        with ignore_races():
+        try:
             model = self.client.get_registered_model(self.name)
-            return model.tags, {alias: int(number) for alias, number in model.aliases.items()}
-        return {}, {}
+        except MlflowException as error:
+            is_refused = error.error_code == "PERMISSION_DENIED"
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST" and (not is_refused or self._exists()):
+                raise
+            return {}, {}
+        return model.tags, {alias: int(number) for alias, number in model.aliases.items()}
+
+    def _exists(self) -> bool:
+        """Ask by a search: to read a missing model is forbidden where rights are given by name."""
+        return bool(self.client.search_registered_models(f"name = '{self.name}'"))
 
     def get(self, number: int) -> Version:
         with ignore_races():
@@ -168,11 +171,12 @@ class Registry:
                 FILES_TAG: files,
                 BUNDLE_FILES_TAG: folder_digest(folder),
             }
+            if not self._exists():
+                with ignore_races():
+                    self.client.create_registered_model(self.name)
             with self.lock():
                 if existing := self.with_bundle(bundle.identity):
                     return existing
-                with ignore_races():
-                    self.client.create_registered_model(self.name)
                 create = self.client.create_model_version
                 return _version(create(self.name, source, run.id, tags, None, about))
 
@@ -181,8 +185,7 @@ class Registry:
         if "signed" not in version.tags:
             with tempfile.TemporaryDirectory() as scratch:
                 self._write_number(version, Path(scratch))
-                source = relocate(self.workspace, version.source)
-                store = get_artifact_repository(source, self.client.tracking_uri)
+                store = get_artifact_repository(self._location(version), self.client.tracking_uri)
                 store.log_artifacts(scratch, BUNDLE)
             self.tag(version, signed="true")
 
@@ -205,7 +208,7 @@ class Registry:
         folder = Path(tempfile.mkdtemp(dir=scratch))
         try:
             # With the slash, the files land in the folder itself rather than in one below it.
-            source = f"{relocate(self.workspace, version.source)}/"
+            source = f"{self._location(version)}/"
             download_artifacts(source, dst_path=str(folder), tracking_uri=self.client.tracking_uri)
             Bundle.read(folder / BUNDLE)
         except (MlflowException, OSError, InputError) as error:
@@ -218,6 +221,13 @@ class Registry:
             raise DamagedVersion(f"{label}: the files at {version.source} are not those registered")
         self._write_number(version, folder / BUNDLE)
         return folder / BUNDLE
+
+    def _location(self, version: Version) -> str:
+        """A copy's source is its original, which may be gone. Both have the same files."""
+        uri = version.source
+        if uri.startswith("models:/"):
+            uri = self.client.get_model_version_download_uri(self.name, str(version.number))
+        return relocate(self.workspace, uri)
 
     def _write_number(self, version: Version, folder: Path) -> None:
         write_json(folder / REGISTERED, {"name": self.name, "version": version.number})

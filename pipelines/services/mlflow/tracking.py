@@ -1,25 +1,31 @@
 """MLflow runs: one for each identity, with one value for each metric and step."""
 
 import contextlib
+import json
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from shlex import quote as quote_word
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from pcb_models.errors import InputError, log
 from pcb_models.files import json_digest
+from pcb_models.lineage import Lineage
 from pcb_models.training.history import LogEntry
 from pipelines.workspace import Workspace
 
 IDENTITY_TAG = "pcb.identity"
+CONTEXT_TAG = "mlflow.data.context"
+LOCAL_SCHEMES, SHARED_DATABASES = ("sqlite", "file"), ("postgresql", "mysql", "mssql")
 WRITE_EVERY_SECONDS = 5  # a write takes a core from training for a moment
 LAST_WRITE_SECONDS = 10  # what is missing after that is filled in from the training record
 
@@ -44,7 +50,33 @@ def probe_tracking(workspace: Workspace) -> str:
             f"{error.message[:200]}; check MLFLOW_TRACKING_URI, MLFLOW_TRACKING_USERNAME and "
             "MLFLOW_TRACKING_PASSWORD, and that the server's --allowed-hosts has this name"
         ) from error
+    check_artifact_location(workspace)
     return tracking_uri(workspace)
+
+
+def check_artifact_location(workspace: Workspace) -> None:
+    """A shared database has no place for files, and MLflow would leave them on this machine."""
+    if _scheme(workspace) not in SHARED_DATABASES:
+        return
+    name = _experiment_name()
+    if not (experiment := connect(workspace).get_experiment_by_name(name)):
+        raise InputError(
+            "MLFLOW_TRACKING_URI is a database, so models would stay on this machine. Use a "
+            f"server, or say where they go: mlflow experiments create -n {quote_word(name)} -l URI"
+        )
+    if urlsplit(experiment.artifact_location).scheme in ("", "file"):
+        folder = experiment.artifact_location
+        log.warning("models go to %s; others can read them only if they share that folder", folder)
+
+
+def _scheme(workspace: Workspace) -> str:
+    """Return such as "postgresql", without its driver. A bare "databricks" counts as one too."""
+    uri = tracking_uri(workspace)
+    return "file" if uri.startswith(("/", ".")) else re.split("[+:]", uri)[0]
+
+
+def _experiment_name() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME", "pcb-defects")
 
 
 def relocate(workspace: Workspace, artifact_uri: str) -> str:
@@ -102,15 +134,15 @@ class TrackedRun:
         }
 
     def _experiment(self, workspace: Workspace) -> str:
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "pcb-defects")
-        if experiment := self.client.get_experiment_by_name(name):
+        if experiment := self.client.get_experiment_by_name(_experiment_name()):
             if experiment.lifecycle_stage == "deleted":
                 self.client.restore_experiment(experiment.experiment_id)
             return experiment.experiment_id
-        # A server chooses its own location; a database's default would be the current folder.
-        is_server = tracking_uri(workspace).startswith("http")
-        location = None if is_server else (workspace.home / "mlruns").resolve().as_uri()
-        return self.client.create_experiment(name, location)
+        check_artifact_location(workspace)
+        # A service chooses its own location; for a file, the default would be the current folder.
+        is_local = _scheme(workspace) in LOCAL_SCHEMES
+        location = (workspace.home / "mlruns").resolve().as_uri() if is_local else None
+        return self.client.create_experiment(_experiment_name(), location)
 
     def describe(self, params: dict[str, Any], tags: dict[str, str]) -> None:
         """Log parameters and tags. Parameters cannot change, so what a restart may is a tag."""
@@ -119,6 +151,15 @@ class TrackedRun:
             params=[Param(key, str(value)) for key, value in params.items()],
             tags=[RunTag(key, value) for key, value in tags.items()],
         )
+
+    def log_origin(self, lineage: Lineage) -> None:
+        """Fill the columns that MLflow's interface has for a run's data set and source."""
+        source = json.dumps({"path": "data", "md5": lineage.data_hash})
+        data = Dataset("data", lineage.data_hash.removesuffix(".dir"), "dvc", source)
+        self.client.log_inputs(self.id, [DatasetInput(data, [InputTag(CONTEXT_TAG, "training")])])
+        tags = {"mlflow.source.name": f"pcb-trainer {lineage.version}"}
+        tags |= {"mlflow.source.git.commit": lineage.commit} if lineage.commit else {}
+        self.describe({}, lineage.tags() | tags)
 
     def log_history(self, history: list[LogEntry]) -> None:
         """Log the curves. Points that the run has are skipped: a resumed run repeats some."""

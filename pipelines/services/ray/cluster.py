@@ -19,15 +19,15 @@ import psutil
 import ray
 import torch
 
-# No public API gives the autoscaler's limits, or a dead node's resources without the dashboard.
-# pyproject.toml pins Ray's minor version for these two.
-from ray._private.state import state
+# No public API gives a dead node's resources without the dashboard. Ray's minor version is pinned.
 from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
 from pcb_models.cpu import core_count
-from pcb_models.errors import InputError
+from pcb_models.errors import InputError, log
+from pcb_models.training.hardware import gpu_problem
 from pipelines.folders import scratch_folder
 from pipelines.services import RAY_LISTENS_OUTSIDE, on_cluster
+from pipelines.services.ray.autoscaler import Autoscaler
 
 THREADS_PER_GPU = 4
 TOKEN = secrets.token_hex(32)  # Ray reads it once in a process
@@ -45,8 +45,11 @@ class Resources(NamedTuple):
 @dataclass(frozen=True)
 class Cluster:
     nodes: list[Resources]  # of the nodes that are alive
-    capacity: Resources  # the most that it can ever have
+    capacity: (
+        Resources  # the most that it can ever have; an autoscaler's counts as far as is needed
+    )
     private: bool  # started by us, on this machine
+    autoscales: bool = False
 
     @property
     def has_gpus(self) -> bool:
@@ -63,9 +66,15 @@ class Cluster:
 
     def room(self, nodes: list[Resources], threads: int) -> int:
         """Count the workers with this many threads that fit on the nodes."""
+        if not self.reserved_cores(threads):
+            return sum(node.gpus for node in nodes)
         if self.has_gpus:
             return sum(min(node.cores // threads, node.gpus) for node in nodes)
         return sum(node.cores // threads for node in nodes)
+
+    def reserved_cores(self, threads: int) -> int:
+        """A GPU's worker with one thread reserves no core, so that few cores leave no GPU idle."""
+        return 0 if self.has_gpus and threads == 1 else threads
 
     def threads(self, workers: int) -> int:
         """Return the most threads that each worker can have. Ray's default is one."""
@@ -79,11 +88,14 @@ def live_nodes() -> list[Resources]:
 
 
 @contextlib.contextmanager
-def connect_cluster() -> Iterator[Cluster]:
+def connect_cluster(workers: int = 1) -> Iterator[Cluster]:
     """Join the cluster at RAY_ADDRESS, or else start a private one on this machine."""
     if on_cluster():
         with ray.init(log_to_driver=False, logging_level=logging.ERROR):
-            yield Cluster(live_nodes(), _capacity(), private=False)
+            autoscaler, (cores, gpus) = Autoscaler(), _known_resources()
+            if not (gpus := autoscaler.most("GPU", gpus, workers)):
+                cores = autoscaler.most("CPU", cores, workers)
+            yield Cluster(live_nodes(), Resources(cores, gpus), False, autoscaler.exists)
         return
     with private_ray():
         [node] = live_nodes()
@@ -93,8 +105,8 @@ def connect_cluster() -> Iterator[Cluster]:
         yield Cluster([node], node, private=True)
 
 
-def _capacity() -> Resources:
-    """Count lost nodes too, which may come back, and those that an autoscaler may add."""
+def _known_resources() -> Resources:
+    """Count lost nodes too, which may come back."""
     known = GcsClient(ray.get_runtime_context().gcs_address).get_all_node_info().values()
     alive = {node.node_manager_address for node in known if node.state == node.ALIVE}
     lost = {
@@ -103,9 +115,7 @@ def _capacity() -> Resources:
         if node.node_manager_address not in alive
     }
     nodes = [*live_nodes(), *lost.values()]
-    scalable = Resources.from_ray(state.get_max_resources_from_cluster_config() or {})
-    cores, gpus = sum(node.cores for node in nodes), sum(node.gpus for node in nodes)
-    return Resources(max(cores, scalable.cores), max(gpus, scalable.gpus))
+    return Resources(sum(node.cores for node in nodes), sum(node.gpus for node in nodes))
 
 
 def on_each_node(work: Callable[[bool], Any]) -> list[Any]:
@@ -137,6 +147,13 @@ def private_ray() -> Iterator[None]:
             _stop(set(psutil.Process().children(recursive=True)) - before)
 
 
+def _usable_gpus() -> int:
+    if (count := torch.cuda.device_count()) and (problem := gpu_problem()):
+        log.warning("training on the CPU: %s", problem)
+        return 0
+    return count
+
+
 def _start(scratch: Path) -> None:
     os.environ.pop("RAY_ADDRESS", None)
     os.environ.update(
@@ -160,7 +177,7 @@ def _start(scratch: Path) -> None:
     try:
         ray.init(
             "local",
-            num_gpus=torch.cuda.device_count(),
+            num_gpus=_usable_gpus(),
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.ERROR,

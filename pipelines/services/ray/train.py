@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 from uuid import uuid4
@@ -22,17 +22,27 @@ import torch
 import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+
+# No public callback hears of workers that die as they start. Ray's minor version is pinned.
+from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError
+from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.util.queue import Empty, Queue
 
 from pcb_models.errors import InputError, log
+from pcb_models.training import distributed
+from pcb_models.training.hardware import gpu_problem
 from pcb_models.training.history import LogEntry
 from pipelines.folders import scratch_folder
 from pipelines.services.ray.cluster import Cluster, live_nodes
+from pipelines.services.ray.watchdog import (
+    HEARTBEAT_SECONDS,
+    Heartbeat,
+    Started,
+    StartFailed,
+    Watchdog,
+)
 
-MAX_STARTS_WITHOUT_PROGRESS = 5
 REMINDER_SECONDS = 60
-# The first message of each group of workers. A class from here would make the queue import torch.
-STARTED = None
 
 Report = Callable[[list[LogEntry]], None]
 Work = Callable[[Report], None]
@@ -65,10 +75,11 @@ def train(work: Work, cluster: Cluster, workers: int, min_workers: int, report: 
             scaling_config=ray.train.ScalingConfig(
                 num_workers=(min_workers, workers) if min_workers < workers else workers,  # type: ignore[arg-type]
                 use_gpu=cluster.has_gpus,
-                resources_per_worker={"CPU": threads},
+                resources_per_worker={"CPU": cluster.reserved_cores(threads)},
             ),
             run_config=ray.train.RunConfig(
                 storage_path=str(folder),
+                callbacks=[_ReportFailedStarts(messages)],  # type: ignore[list-item]
                 failure_config=ray.train.FailureConfig(-1, controller_failure_limit=-1),  # type: ignore[call-arg]
             ),
         )
@@ -80,12 +91,8 @@ def train(work: Work, cluster: Cluster, workers: int, min_workers: int, report: 
 def _relay(
     messages: Queue, result: Future[Any], report: Report, has_room: Callable[[], bool]
 ) -> None:
-    """Handle the workers' messages until training ends.
-
-    Spot nodes may be lost any number of times, so only starts that get no further are counted.
-    """
-    furthest_step, starts, last_reminder = 0, 0, 0.0
-    failure = "a worker was killed; is it out of memory?"
+    """Handle the workers' messages until training ends."""
+    watchdog, last_reminder = Watchdog(), 0.0
     while not (result.done() and messages.empty()):
         try:
             message = messages.get(timeout=0.5)
@@ -99,17 +106,32 @@ def _relay(
             case InputError():
                 raise message
             case RuntimeError():
-                failure = str(message)
+                watchdog.failure = str(message)
             case logging.LogRecord():
                 log.handle(message)
+            case Started(workers):
+                watchdog.started(workers)
+            case StartFailed(cause):
+                watchdog.start_failed(cause)
+            case Heartbeat():
+                watchdog.heard(message)
             case [*_, LogEntry(step=step)]:
-                if step > furthest_step:
-                    furthest_step, starts = step, 1
+                watchdog.reached(step)
                 report(message)
-            case _ if message is STARTED:
-                starts += 1
-                if starts > MAX_STARTS_WITHOUT_PROGRESS:
-                    raise InputError(f"training failed {starts - 1} times at one place: {failure}")
+
+
+class _ReportFailedStarts(ControllerCallback):
+    """Ray tries these again for ever, as it does while it waits for nodes."""
+
+    def __init__(self, messages: Queue) -> None:
+        self.messages, self.last = messages, None
+
+    def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
+        error = getattr(current_state, "training_failed_error", None)
+        cause: Any = getattr(error, "controller_failure", None)
+        if isinstance(cause, WorkerGroupStartupFailedError) and cause is not self.last:
+            self.last = cause  # type: ignore[assignment]
+            self.messages.put_nowait(StartFailed(" ".join(str(cause).split())))
 
 
 def _in_background(function: Callable[[], Any]) -> Future[Any]:
@@ -129,9 +151,11 @@ def _in_background(function: Callable[[], Any]) -> Future[Any]:
 def _run_rank(config: dict[str, Any]) -> None:
     torch.set_num_threads(config["threads"])
     messages = config["messages"]
-    is_first = ray.train.get_context().get_world_rank() == 0
+    is_first = distributed.rank() == 0
+    if distributed.world_size() > 1:
+        threading.Thread(target=_send_heartbeats, args=(messages,), daemon=True).start()
     if is_first:
-        messages.put_nowait(STARTED)
+        messages.put_nowait(Started(distributed.world_size()))
         log.setLevel(logging.INFO)
         log.addHandler(logging.handlers.QueueHandler(messages))
     try:
@@ -144,8 +168,18 @@ def _run_rank(config: dict[str, Any]) -> None:
         raise
 
 
+def _send_heartbeats(messages: Queue) -> None:
+    rank, host = distributed.rank(), socket.gethostname()
+    with contextlib.suppress(ray.exceptions.RayError):  # the run has ended
+        while True:
+            messages.put_nowait(Heartbeat(rank, host, distributed.collectives_entered))
+            time.sleep(HEARTBEAT_SECONDS)
+
+
 def _open_port() -> Address:
-    _listeners.append(socket.create_server((ray.util.get_node_ip_address(), 0)))
+    own_ip = ray.util.get_node_ip_address()
+    family = socket.AF_INET6 if ":" in own_ip else socket.AF_INET
+    _listeners.append(socket.create_server((own_ip, 0), family=family))
     return _listeners[-1].getsockname()[:2]
 
 
@@ -175,6 +209,8 @@ class _Backend(Backend):
         size, folder = len(worker_group), backend_config.folder
         if size == 1:
             return
+        if backend_config.backend == "nccl" and any(worker_group.execute(gpu_problem)):
+            backend_config = replace(backend_config, backend="gloo")  # all train on their CPUs
         address = f"{folder}/{uuid4()}" if folder else worker_group.execute_single(0, _open_port)
         start = worker_group.execute_single_async
         ray.get([start(rank, _join, address, rank, size, backend_config) for rank in range(size)])

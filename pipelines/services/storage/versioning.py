@@ -140,6 +140,12 @@ def s3_remote(workspace: Workspace) -> dict[str, Any]:
     return dict(remote)
 
 
+def with_own_options(remote: dict[str, Any]) -> dict[str, Any]:
+    """Add what this machine's global DVC settings have for a remote of that URL, such as a key."""
+    own = (known for known in Config()["remote"].values() if known.get("url") == remote["url"])
+    return remote | dict(next(own, {}))
+
+
 def committed_secrets(workspace: Workspace) -> list[str]:
     """List the secret options in .dvc/config. They belong in .dvc/config.local."""
     remotes = _config(workspace).read("repo").get("remote", {}).values()
