@@ -22,7 +22,9 @@ CONFIG = {
     "max_workers": 2,
     "idle_timeout_minutes": 10,
     "provider": {
-        "type": "fake_multinode",
+        # By its module, because Ray's wheel lacks the defaults for the type "fake_multinode".
+        "type": "external",
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
         "launch_multiple": True,
         "head_node_id": FAKE_HEAD_NODE_ID,
         "use_node_id_as_ip": True,
@@ -40,6 +42,14 @@ CONFIG = {
         },
     },
     "auth": {},
+    "file_mounts": {},
+    "cluster_synced_files": [],
+    "setup_commands": [],
+    "head_setup_commands": [],
+    "worker_setup_commands": [],
+    "initialization_commands": [],
+    "head_start_ray_commands": [],
+    "worker_start_ray_commands": [],
 }
 
 
