@@ -120,6 +120,22 @@ class Scenes:
             latency = median_ms(lambda: own.inspect(image, golden), 30)  # noqa: B023
             self.report(f"{runtime}, {latency:.1f} ms", self.detect(self.pairs), self.truths)
 
+    def differences(self) -> None:
+        """What the check for unknown differences adds, by the thread's own clock."""
+        for runtime in [name for name in FILES if name in self.inspector.bundle.parity]:
+            own = Inspector(self.workspace.release, runtime=runtime)
+            usual, seconds = own.predictor.limits, np.zeros(2)
+            own.predictor.predict(*self.pairs[0])
+            for image, reference in self.pairs[:60]:
+                golden = own.golden(reference)
+                own.predictor.predict(image, golden)
+                for number, limits in enumerate([replace(usual, max_differences=None), usual]):
+                    own.predictor.limits, started = limits, time.thread_time()
+                    own.predictor.predict(image, golden)
+                    seconds[number] += time.thread_time() - started
+            without, whole = 1000 * seconds / len(self.pairs[:60])
+            print(f"{runtime}: {without:.1f} ms without the check, and {whole:.1f} ms with it")
+
 
 def read_pair(image: Image, data: Path) -> Pair:
     file, reference = image.paths(data)
@@ -173,9 +189,8 @@ def timed(arguments: list[object]) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="+", choices=["tiles", "moved", "stitched", "relit", "panel", "runtimes"]
-    )
+    parts = ["tiles", "moved", "stitched", "relit", "panel", "runtimes", "differences"]
+    parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--split", default="test")
     arguments = parser.parse_args()
     scenes = Scenes(arguments.split)

@@ -63,13 +63,13 @@ def test_only_starts_that_get_no_further_and_take_in_no_node_count():
 
 
 def test_a_rank_that_keeps_the_others_waiting_is_named(monkeypatch):
-    clock = SimpleNamespace(monotonic=lambda: now)
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(watchdog, "time", clock)
-    now, dog = 0, Watchdog()
+    dog = Watchdog()
 
     def hear_for_an_hour(*counts):
-        nonlocal now
-        for now in range(now, now + 3600, 100):  # noqa: B007, B020
+        for _ in range(36):
+            clock.now += 100
             for rank, count in enumerate(counts):
                 dog.heard(Heartbeat(rank, f"host{rank}", count))
 
