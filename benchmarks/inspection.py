@@ -1,6 +1,6 @@
 """The champion in release/ on the workspace's test images, made harder in several ways.
 
-python benchmarks/inspection.py {tiles,moved,stitched,relit,panel,runtimes}... [--split validation]
+python benchmarks/inspection.py PART... [--split validation]
 """
 
 import argparse
