@@ -45,7 +45,8 @@ def test_a_customers_key_encrypts_and_stays_on_its_machines(lab, tmp_path, monke
     monkeypatch.setenv("DVC_GLOBAL_CONFIG_DIR", str(tmp_path))
     with pytest.raises(InputError, match="lacks the sse_customer_key"):
         site.store()
-    (tmp_path / "config").write_text(f"['remote \"team\"']\nurl = {URL}\nsse_customer_key = {key}")
+    own = f"['remote \"team\"']\nurl = {URL}\nsse_customer_key = {key}\n"
+    (tmp_path / "config").write_text(f"['remote \"other\"']\nregion = far\n{own}")
     assert site.store().read("secret") == b"content"
 
 

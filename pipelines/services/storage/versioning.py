@@ -142,8 +142,12 @@ def s3_remote(workspace: Workspace) -> dict[str, Any]:
 
 def with_own_options(remote: dict[str, Any]) -> dict[str, Any]:
     """Add what this machine's global DVC settings have for a remote of that URL, such as a key."""
-    own = (known for known in Config()["remote"].values() if known.get("url") == remote["url"])
-    return remote | dict(next(own, {}))
+    # Not validated whole: another remote there may have its URL in a workspace's settings.
+    for options in Config(validate=False).get("remote", {}).values():
+        if options.get("url") == remote["url"]:
+            typed = Config.validate({"remote": {"own": options}})["remote"]["own"]
+            return remote | {key: typed[key] for key in options}
+    return remote
 
 
 def committed_secrets(workspace: Workspace) -> list[str]:
