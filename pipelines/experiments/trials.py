@@ -61,6 +61,7 @@ def plan_trials(workspace: Workspace, settings: list[Params], store: Store) -> l
         log.warning("trials train and score the detector alone, without its anomaly check")
     if any(params.train.minutes for params in settings):
         log.warning("trials share the machine, so they go by train.steps and not by train.minutes")
+        settings = list(map(_without_minutes, settings))
     places = [(_with_data(workspace, params), params) for params in settings]
     starts = [fetch_pretrained(place, params, store) for place, params in places]
     seen = set[str]().union(*(trained_on for _, trained_on in starts))
@@ -68,6 +69,11 @@ def plan_trials(workspace: Workspace, settings: list[Params], store: Store) -> l
         Trial(specify_run(place, params, pretrained, seen), place, seen)
         for (place, params), (pretrained, _) in zip(places, starts, strict=True)
     ]
+
+
+def _without_minutes(params: Params) -> Params:
+    """Else a trial's result would be stored, and reused, as that of the run that fits the time."""
+    return params.model_copy(update={"train": params.train.model_copy(update={"minutes": None})})
 
 
 def _with_data(workspace: Workspace, params: Params) -> Workspace:

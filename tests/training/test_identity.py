@@ -9,7 +9,9 @@ from pcb_models.data.shards import write_shards
 from pcb_models.inspection.preprocessing import Preprocessing
 from pcb_models.training import recipe
 from pipelines import fingerprint
+from pipelines.experiments import trials
 from pipelines.params import Params
+from pipelines.services.storage.stores import FolderStore
 from pipelines.training.minutes import fit_to_minutes
 from pipelines.training.prepared import Prepared
 from pipelines.training.spec import Pretrained, RunPlan, specify_run
@@ -145,3 +147,11 @@ def test_minutes_are_turned_into_steps_once(workspace, monkeypatch):
     assert short.recipe.plain_steps == min(3000, round(0.4 * short.recipe.steps))
     planned(None)
     assert len(timings) == 2
+
+
+def test_a_trial_is_not_taken_for_the_run_that_fits_the_minutes(workspace, monkeypatch):
+    monkeypatch.setattr(trials, "_with_data", lambda place, _: place)  # it is prepared already
+    timed = Params(train={"minutes": 1})
+    [trial] = trials.plan_trials(workspace, [timed], FolderStore(workspace.state))
+    assert trial.spec.key == specify_run(workspace, Params(), None, set()).key
+    assert trial.spec.key != specify_run(workspace, timed, None, set()).key
