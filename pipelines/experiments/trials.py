@@ -99,7 +99,6 @@ def track_trial(
 ) -> TrackedRun:
     """Log a trial as a child of its study's or search's MLflow run."""
     run = parent.child(name)
-    run.describe(settings, {})
-    run.log_origin(lineage)
+    run.describe(settings, lineage)
     run.log_history(history)
     return run

@@ -54,8 +54,7 @@ class Record:
         run = TrackedRun(
             workspace, self.identity, run_name(self.name, self.settings, self.identity)
         )
-        run.describe(self.settings, {})
-        run.log_origin(self.lineage)
+        run.describe(self.settings, self.lineage)
         run.log_history(self.history)
         run.set_status("FINISHED")
         return run

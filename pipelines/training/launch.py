@@ -88,8 +88,7 @@ def drive_training(spec: RunSpec, tracked_in: Workspace | None) -> None:
         def open_run() -> TrackedRun:
             name = run_name(plan.name, plan.settings(), plan.identity)
             run = TrackedRun(tracked_in or Workspace(), plan.identity, name)
-            run.describe(plan.settings(), {"workers": str(workers)})
-            run.log_origin(spec.lineage)
+            run.describe(plan.settings(), spec.lineage, workers=str(workers))
             return run
 
         def report(entries: list[LogEntry]) -> None:

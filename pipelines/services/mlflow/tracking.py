@@ -144,22 +144,19 @@ class TrackedRun:
         location = (workspace.home / "mlruns").resolve().as_uri() if is_local else None
         return self.client.create_experiment(_experiment_name(), location)
 
-    def describe(self, params: dict[str, Any], tags: dict[str, str]) -> None:
-        """Log parameters and tags. Parameters cannot change, so what a restart may is a tag."""
+    def describe(self, params: dict[str, Any], lineage: Lineage, **tags: str) -> None:
+        """Log parameters, data set and source. What a restart may change must be a tag."""
+        tags |= lineage.tags() | {"mlflow.source.name": f"pcb-trainer {lineage.version}"}
+        if lineage.commit:
+            tags["mlflow.source.git.commit"] = lineage.commit
         self.client.log_batch(
             self.id,
             params=[Param(key, str(value)) for key, value in params.items()],
             tags=[RunTag(key, value) for key, value in tags.items()],
         )
-
-    def log_origin(self, lineage: Lineage) -> None:
-        """Fill the columns that MLflow's interface has for a run's data set and source."""
         source = json.dumps({"path": "data", "md5": lineage.data_hash})
         data = Dataset("data", lineage.data_hash.removesuffix(".dir"), "dvc", source)
         self.client.log_inputs(self.id, [DatasetInput(data, [InputTag(CONTEXT_TAG, "training")])])
-        tags = {"mlflow.source.name": f"pcb-trainer {lineage.version}"}
-        tags |= {"mlflow.source.git.commit": lineage.commit} if lineage.commit else {}
-        self.describe({}, lineage.tags() | tags)
 
     def log_history(self, history: list[LogEntry]) -> None:
         """Log the curves. Points that the run has are skipped: a resumed run repeats some."""

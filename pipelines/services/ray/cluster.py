@@ -45,9 +45,7 @@ class Resources(NamedTuple):
 @dataclass(frozen=True)
 class Cluster:
     nodes: list[Resources]  # of the nodes that are alive
-    capacity: (
-        Resources  # the most that it can ever have; an autoscaler's counts as far as is needed
-    )
+    capacity: Resources  # the most that it can have; with an autoscaler, up to what is needed
     private: bool  # started by us, on this machine
     autoscales: bool = False
 
